@@ -1,0 +1,16 @@
+#include "base/error.h"
+
+#include <cstdio>
+#include <mutex>
+#include <set>
+
+namespace frit {
+
+void warnOnce(const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> printed;
+  const std::lock_guard lock(mutex);
+  if (printed.insert(message).second) std::fputs(("frit: warning: " + message + "\n").c_str(), stderr);
+}
+
+}  // namespace frit

@@ -1,0 +1,116 @@
+#include "base/tensor.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace frit {
+
+struct Tensor::Impl {
+  void* data;
+  Shape sizes;
+  Shape strides;
+  int64_t numel;
+  DType dtype;
+  Device device;
+  Quantization quantization;
+  std::shared_ptr<void> owner;
+};
+
+Tensor Tensor::wrap(void* data, Shape sizes, Shape strides, DType dtype, Device device,
+                    std::shared_ptr<void> owner) {
+  const int64_t count = frit::numel(sizes);
+  if (sizes.size() != strides.size()) fail("sizes {} and strides {} differ in rank", str(sizes), str(strides));
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    const int64_t limit = kMaxElements / std::max<int64_t>(sizes[dim] - 1, 1);
+    if (strides[dim] > limit || strides[dim] < -limit) {
+      fail("strides {} reach past the limit of 2^48 elements", str(strides));
+    }
+  }
+  if (count > 0 && data == nullptr) fail("the data of a tensor of shape {} is null", str(sizes));
+  if (count > 0 && (reinterpret_cast<uintptr_t>(data) & (elementSize(dtype) - 1)) != 0) {
+    fail("the data of a {} tensor must be aligned to {} bytes", name(dtype), elementSize(dtype));
+  }
+  return Tensor(std::make_shared<Impl>(
+      Impl{data, std::move(sizes), std::move(strides), count, dtype, device, {}, std::move(owner)}));
+}
+
+const Shape& Tensor::sizes() const { return impl_->sizes; }
+const Shape& Tensor::strides() const { return impl_->strides; }
+int64_t Tensor::numel() const { return impl_->numel; }
+DType Tensor::dtype() const { return impl_->dtype; }
+Device Tensor::device() const { return impl_->device; }
+Quantization Tensor::quantization() const { return impl_->quantization; }
+void* Tensor::address() const { return impl_->data; }
+
+void Tensor::checkElement(size_t size, bool floating) const {
+  if (static_cast<int64_t>(size) != elementSize(dtype()) ||
+      floating != (isFloating(dtype()) && !isHalf(dtype()))) {
+    fail("Tensor::data: a {}-byte {} is not an element of a {} tensor", size, floating ? "float" : "integer",
+         name(dtype()));
+  }
+}
+
+Tensor Tensor::withQuantization(Quantization quantization) const {
+  if (!isQuantized(dtype())) fail("a {} tensor has no scale or zero point", name(dtype()));
+  if (!(quantization.scale > 0)) fail("the scale must be positive, not {}", quantization.scale);
+  if (quantization.zeroPoint < lowest(dtype()).integer() || quantization.zeroPoint > highest(dtype()).integer()) {
+    fail("zero point {} is out of range for {}", quantization.zeroPoint, name(dtype()));
+  }
+  auto impl = std::make_shared<Impl>(*impl_);
+  impl->quantization = quantization;
+  return Tensor(std::move(impl));
+}
+
+std::shared_ptr<void> allocateHost(int64_t bytes) {
+  // Aligning by hand is several times faster than aligned_alloc, which glibc serves from no cache.
+  constexpr int64_t kLine = 64;
+  const std::shared_ptr<void> block(std::malloc(bytes + kLine), std::free);
+  if (!block) fail("out of memory: cannot allocate {} bytes", bytes);
+  return {block, static_cast<char*>(block.get()) + (-reinterpret_cast<uintptr_t>(block.get()) & (kLine - 1))};
+}
+
+Tensor emptyHost(Shape sizes, DType dtype) {
+  std::shared_ptr<void> memory = allocateHost(numel(sizes) * elementSize(dtype));
+  void* data = memory.get();
+  Shape strides = contiguousStrides(sizes);
+  return Tensor::wrap(data, std::move(sizes), std::move(strides), dtype, {}, std::move(memory));
+}
+
+Tensor contiguous(const Tensor& tensor) {
+  if (isContiguous(tensor.sizes(), tensor.strides())) return tensor;
+  const Tensor copy = emptyHost(tensor.sizes(), tensor.dtype());
+  copyElements(tensor, copy);
+  return isQuantized(tensor.dtype()) ? copy.withQuantization(tensor.quantization()) : copy;
+}
+
+void copyElements(const Tensor& from, const Tensor& to) {
+  if (from.numel() == 0) return;
+  const int64_t size = elementSize(from.dtype());
+  Shape position(from.sizes().size());
+  const auto address = [&](const Tensor& tensor) {
+    return static_cast<char*>(tensor.data()) +
+           size * std::inner_product(position.begin(), position.end(), tensor.strides().begin(), int64_t{0});
+  };
+  do {
+    std::memcpy(address(to), address(from), size);
+  } while (advance(position, from.sizes()));
+}
+
+ByteSpan byteSpan(const Shape& sizes, const Shape& strides, DType dtype) {
+  const int64_t size = elementSize(dtype);
+  ByteSpan span{0, size};
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] == 0) return {};
+    (strides[dim] < 0 ? span.begin : span.end) += (sizes[dim] - 1) * strides[dim] * size;
+  }
+  return span;
+}
+
+std::string str(Device device) {
+  return device.kind == Device::CPU ? "cpu" : fmt::format("cuda:{}", device.index);
+}
+
+}  // namespace frit

@@ -1,0 +1,85 @@
+// The SSA graph behind frit::Graph. It mirrors TorchScript IR, and knows nothing of what ops mean.
+#pragma once
+
+#include <frit/graph.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/hash.h"
+#include "base/shape.h"
+
+namespace frit::ir {
+
+/// A position in Graph::values.
+using ValueId = int;
+
+struct Type {
+  enum class Kind { Tensor, Int, Float, Bool, Scalar, None, Module, Other };
+
+  Kind kind = Kind::Tensor;
+  std::string text = "Tensor";  ///< As it is printed.
+  std::optional<DType> dtype;   ///< What the text says of a tensor. It is a hint: the real tensors decide.
+  std::optional<Shape> sizes;   ///< -1 stands for an unknown size.
+  std::optional<Shape> strides;
+};
+
+struct ValueInfo {
+  std::string name;  ///< Without the `%`.
+  Type type;
+};
+
+/// A constant or another attribute. None is the monostate, and lists and tuples are vectors.
+struct Literal {
+  std::variant<std::monostate, bool, int64_t, double, std::string, Tensor, std::vector<Literal>> value;
+};
+
+struct Node;
+
+struct Block {
+  std::vector<ValueId> inputs;
+  std::vector<Node> nodes;
+  std::vector<ValueId> outputs;
+};
+
+struct Node {
+  std::string op;  ///< Such as "aten::add".
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::map<std::string, Literal> attributes;
+  std::vector<Block> blocks;  ///< The branches of an If, the body of a Loop, or a fusion group's subgraph.
+  int line = 0;               ///< In the text; 0 for a node that was built.
+};
+
+/// A value that comes from outside: a graph input, the end of a GetAttr chain, or a `<Tensor>` constant.
+struct Input {
+  std::string name;
+  ValueId value = 0;
+  std::optional<Tensor> bound;  ///< Set by Graph::bind.
+};
+
+struct Graph {
+  std::string file;  ///< For messages; empty unless the graph was loaded.
+  std::vector<ValueInfo> values;
+  Block body;
+  /// The unbound ones are the arguments of a call, in order. Modules are not among them, and a node that
+  /// defines one of these values does not run.
+  std::vector<Input> inputs;
+};
+
+/// Stands for the graph up to value names, comments and line numbers, with the identity of bound tensors.
+Digest fingerprint(const Graph& graph);
+
+/// As "aten::add (graph.ir:7)".
+std::string locate(const Graph& graph, const Node& node);
+
+}  // namespace frit::ir
+
+namespace frit {
+
+const ir::Graph& irOf(const Graph& graph);
+
+}  // namespace frit

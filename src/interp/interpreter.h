@@ -1,0 +1,15 @@
+// The interpreter: the oracle for fusion and code generation, and the fallback without a compiler.
+#pragma once
+
+#include <vector>
+
+#include "expr/program.h"
+
+namespace frit {
+
+/// Evaluates each live stage in turn, one element at a time, with every load checked. `arguments` has a host
+/// tensor for each Input stage's position. Returns new contiguous tensors: the outputs, and then the values
+/// of the write-backs. It changes no argument.
+std::vector<Tensor> interpret(const Program& program, const std::vector<Tensor>& arguments);
+
+}  // namespace frit
