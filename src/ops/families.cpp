@@ -1,0 +1,8 @@
+#include "ops/families.h"
+
+namespace frit {
+
+void registerFamilies([[maybe_unused]] Registrar& registrar) {
+}
+
+}  // namespace frit
