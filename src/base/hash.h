@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace frit {
 
@@ -16,7 +17,15 @@ struct Digest {
   std::string hex() const;
 };
 
+struct DigestHash {
+  size_t operator()(const Digest& digest) const { return digest.low; }
+};
+
 Digest digestOf(std::string_view bytes);
+
+inline Digest digestOf(const std::vector<int64_t>& words) {
+  return digestOf({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});
+}
 
 /// Folds `value` into a hash for a table that also compares its keys.
 constexpr uint64_t mixHash(uint64_t hash, uint64_t value) {

@@ -24,7 +24,8 @@ int64_t numel(const Shape& sizes) {
 
 Shape contiguousStrides(const Shape& sizes) {
   Shape strides(sizes.size(), 1);
-  for (size_t dim = sizes.size(); dim-- > 1;) strides[dim - 1] = strides[dim] * std::max<int64_t>(sizes[dim], 1);
+  for (size_t dim = sizes.size(); dim-- > 1;)
+    strides[dim - 1] = strides[dim] * std::max<int64_t>(sizes[dim], 1);
   return strides;
 }
 

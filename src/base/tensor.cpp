@@ -22,7 +22,8 @@ struct Tensor::Impl {
 Tensor Tensor::wrap(void* data, Shape sizes, Shape strides, DType dtype, Device device,
                     std::shared_ptr<void> owner) {
   const int64_t count = frit::numel(sizes);
-  if (sizes.size() != strides.size()) fail("sizes {} and strides {} differ in rank", str(sizes), str(strides));
+  if (sizes.size() != strides.size())
+    fail("sizes {} and strides {} differ in rank", str(sizes), str(strides));
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
     const int64_t limit = kMaxElements / std::max<int64_t>(sizes[dim] - 1, 1);
     if (strides[dim] > limit || strides[dim] < -limit) {
@@ -56,7 +57,8 @@ void Tensor::checkElement(size_t size, bool floating) const {
 Tensor Tensor::withQuantization(Quantization quantization) const {
   if (!isQuantized(dtype())) fail("a {} tensor has no scale or zero point", name(dtype()));
   if (!(quantization.scale > 0)) fail("the scale must be positive, not {}", quantization.scale);
-  if (quantization.zeroPoint < lowest(dtype()).integer() || quantization.zeroPoint > highest(dtype()).integer()) {
+  if (quantization.zeroPoint < lowest(dtype()).integer() ||
+      quantization.zeroPoint > highest(dtype()).integer()) {
     fail("zero point {} is out of range for {}", quantization.zeroPoint, name(dtype()));
   }
   auto impl = std::make_shared<Impl>(*impl_);

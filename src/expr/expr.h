@@ -88,5 +88,7 @@ inline Expr maximum(const Expr& a, const Expr& b) { return apply(Op::Max, a, b);
 
 /// Appends the nodes of `root` that `order` lacks, each after its operands and the data in its indices.
 void collectNodes(const Expr& root, std::vector<const Node*>& order);
+/// The same for the expressions in the data atoms of `index`.
+void collectData(const Index& index, std::vector<const Node*>& order);
 
 }  // namespace frit

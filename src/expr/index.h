@@ -23,8 +23,8 @@ struct Range {
 /// A coefficient times an atom. The atom is a variable, unless `digit` or `data` is set.
 struct Term {
   int64_t coefficient = 1;
-  Range range;                        ///< Of the atom. A variable's starts at 0.
-  int variable = -1;                  ///< An axis of the enclosing stage or kernel.
+  Range range;                         ///< Of the atom. A variable's starts at 0.
+  int variable = -1;                   ///< An axis of the enclosing stage or kernel.
   std::shared_ptr<const Digit> digit;  ///< A quotient or remainder that did not simplify.
   std::shared_ptr<const Node> data;    ///< An Int64 expression, for an index that depends on tensors.
 };
@@ -56,7 +56,6 @@ class Index {
 
  private:
   void addTerm(const Term& term, int64_t coefficient);
-  void mergeDigits();
 
   int64_t constant_;
   std::vector<Term> terms_;

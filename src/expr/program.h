@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/hash.h"
 #include "expr/stage.h"
 
 namespace frit {
@@ -48,7 +49,7 @@ class Program {
  private:
   std::vector<StageRef> stages_;
   std::vector<StageRef> added_;  ///< With the duplicates, in order.
-  std::unordered_multimap<uint64_t, int> byHash_;
+  std::unordered_map<Digest, int, DigestHash> ids_;
 };
 
 }  // namespace frit

@@ -34,13 +34,13 @@ struct Stage {
   Shape domain;
   Expr body;  ///< Its dtype is storageType(dtype).
 
-  int argument = -1;             ///< Input: its position in the call.
-  Shape strides;                 ///< Input and Constant: as in memory. Otherwise a preferred layout, or empty.
-  std::optional<Tensor> tensor;  ///< Constant.
-  Op combine = Op::Add;          ///< Reduce.
-  bool contraction = false;      ///< Reduce: a sum of products of two loads, which a GEMM can compute.
-  Expr initial;                  ///< Fold and Scan. In `body`, a Carry node is the value so far.
-  int axis = 0;                  ///< Scan.
+  int argument = -1;  ///< Input: its position in the call.
+  Shape strides;      ///< Input and Constant: as in memory. Otherwise a preferred layout, or empty.
+  std::optional<Tensor> tensor;       ///< Constant.
+  Op combine = Op::Add;               ///< Reduce.
+  bool contraction = false;           ///< Reduce: a sum of products of two loads, which a GEMM can compute.
+  Expr initial;                       ///< Fold and Scan. In `body`, a Carry node is the value so far.
+  int axis = 0;                       ///< Scan.
   std::shared_ptr<const Stage> base;  ///< Update. If null, elements are unspecified until they are written.
   Indices target;                     ///< Update. Only indices that depend on data may repeat a position.
   bool accumulate = false;            ///< Update: add to the element instead of replacing it.
