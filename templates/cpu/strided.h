@@ -1,0 +1,190 @@
+// Loads and stores of elements that are not consecutive. Follows memory.h.
+
+namespace frit {
+
+template <class S, class E, int... I>
+FRIT_INLINE S loadEach(const E* p, i64 stride, i64 count, Sequence<int, I...>) {
+  return S{(I < count ? FRIT_AT(Lane<S>, p + I * stride) : Lane<S>(0))...};
+}
+
+/// p[0], p[stride], ... in the first `count` lanes, and 0 in the others.
+template <class V, class E>
+FRIT_INLINE V loadStrided(const E* p, i64 stride, i64 count) {
+  return decode<V, E>(loadEach<Stored<E, V>>(p, stride, count, Indices<kLanes<V>>{}));
+}
+
+template <class E, class V>
+FRIT_INLINE void storeStrided(E* p, i64 stride, V x, i64 count) {
+  if constexpr (kLanes<V> == 1) {
+    store(p, x);
+  } else {
+    auto stored = encode<E>(x);
+    for (int i = 0; i < count; ++i) FRIT_AT(Lane<decltype(stored)>, p + i * stride) = stored[i];
+  }
+}
+
+// Runs the gather instruction for offsets of type O and elements of type E.
+#define FRIT_GATHER(operands, ...)                                                               \
+  if constexpr (sizeof(Lane<O>) == 4 && sizeof(E) == 4) asm("vgatherdps " operands __VA_ARGS__); \
+  if constexpr (sizeof(Lane<O>) == 4 && sizeof(E) == 8) asm("vgatherdpd " operands __VA_ARGS__); \
+  if constexpr (sizeof(Lane<O>) == 8 && sizeof(E) == 4) asm("vgatherqps " operands __VA_ARGS__); \
+  if constexpr (sizeof(Lane<O>) == 8 && sizeof(E) == 8) asm("vgatherqpd " operands __VA_ARGS__);
+
+/// p[offsets] where the mask is set, and 0 elsewhere.
+template <class V, class E, class O, class M>
+FRIT_INLINE V gather(const E* p, O offsets, M mask) {
+  using S = Stored<E, V>;
+  if constexpr (kLanes<V> == 1) {
+    return mask ? load<V>(p + offsets) : V{};
+  } else {
+    S stored{};
+    auto wanted = toMask<Signed<V>>(mask);
+    if constexpr (FRIT_AVX && sizeof(E) >= 4) {
+#if FRIT_AVX == 512
+      u16 lanes = laneBits(wanted);
+      FRIT_GATHER("(%2,%3,%c4), %0%{%1%}",
+                  : "+&v"(stored), "+Yk"(lanes)
+                  : "r"(p), "v"(offsets), "n"(sizeof(E))
+                  : "memory")
+#elif FRIT_AVX
+      FRIT_GATHER("%1, (%2,%3,%c4), %0",
+                  : "+&x"(stored), "+&x"(wanted)
+                  : "r"(p), "x"(offsets), "n"(sizeof(E))
+                  : "memory")
+#endif
+    } else {
+      for (int i = 0; i < kLanes<V>; ++i) {
+        if (wanted[i]) stored[i] = FRIT_AT(Lane<S>, p + offsets[i]);
+      }
+    }
+    return decode<V, E>(stored);
+  }
+}
+
+/// Of lanes with the same offset, the last wins.
+template <class E, class O, class V, class M>
+FRIT_INLINE void scatter(E* p, O offsets, V x, M mask) {
+  if constexpr (kLanes<V> == 1) {
+    if (mask) store(p + offsets, x);
+  } else {
+    auto stored = encode<E>(x);
+    auto wanted = toMask<Signed<V>>(mask);
+    for (int i = 0; i < kLanes<V>; ++i) {
+      if (wanted[i]) FRIT_AT(Lane<decltype(stored)>, p + offsets[i]) = stored[i];
+    }
+  }
+}
+
+/// Adds to `found` the lanes that lie in vector number Piece of the span, and in those after it.
+template <int Stride, int Piece, class V, class E, int... I>
+FRIT_INLINE V loadPieces(const E* p, V found, Sequence<int, I...> lanes) {
+  constexpr int width = kLanes<V>, first = Piece * width, last = (width - 1) * Stride;
+  if constexpr (first > last) {
+    return found;
+  } else {
+    constexpr int start = first + width - 1 > last ? last - width + 1 : first;
+    V piece = load<V>(p + start);
+    found = __builtin_shufflevector(found, piece,
+                                    (I * Stride / width == Piece ? width + I * Stride - start
+                                     : Piece == 1                ? I * Stride % width
+                                                                 : I)...);
+    return loadPieces<Stride, Piece + 1>(p, found, lanes);
+  }
+}
+
+/// p[0], p[Stride], ... for a Stride of -1, 2, 3 or 4. Reads nothing outside the first and last of them.
+template <class V, int Stride, class E>
+FRIT_INLINE V loadEvery(const E* p) {
+  constexpr int width = kLanes<V>;
+  if constexpr (width == 1) {
+    return load<V>(p);
+  } else if constexpr (Stride == -1) {
+    V forward = load<V>(p - (width - 1));
+    return pickLanes<width - 1, -1>(forward, forward, Indices<width>{});
+  } else {
+    return loadPieces<Stride, 1>(p, load<V>(p), Indices<width>{});
+  }
+}
+
+/// Stores vector number Piece of the interleaving of Count values, and those after it.
+template <int Count, int Piece, class E, class V, int... I>
+FRIT_INLINE void storePieces(E* p, const V (&x)[Count], Sequence<int, I...> lanes) {
+  constexpr int width = kLanes<V>, first = Piece * width;
+  V piece = __builtin_shufflevector(x[0], x[1], ((first + I) % Count % 2 * width + (first + I) / Count)...);
+  if constexpr (Count > 2) {
+    V rest = __builtin_shufflevector(x[2], x[Count - 1],
+                                     ((first + I) % Count % 2 * width + (first + I) / Count)...);
+    piece = __builtin_shufflevector(piece, rest, ((first + I) % Count / 2 * width + I)...);
+  }
+  store(p + first, piece);
+  if constexpr (Piece + 1 < Count) storePieces<Count, Piece + 1>(p, x, lanes);
+}
+
+/// With S values, from 2 to 4, lane k of value j goes to p[k * S + j].
+template <class E, class V, class... More>
+FRIT_INLINE void storeInterleaved(E* p, V x, More... more) {
+  if constexpr (kLanes<V> == 1) {
+    store(p, x);
+    (store(++p, more), ...);
+  } else {
+    const V values[] = {x, more...};
+    storePieces<1 + sizeof...(More), 0>(p, values, Indices<kLanes<V>>{});
+  }
+}
+
+/// Interleaves the low (Half = 0) or high halves of each 16 bytes of a and b: one cheap instruction.
+template <int Half, class V, int... I>
+FRIT_INLINE V zip(V a, V b, Sequence<int, I...>) {
+  constexpr int side = 16 / sizeof(Lane<V>);
+  return __builtin_shufflevector(a, b,
+                                 (I % 2 * kLanes<V> + I / side * side + (Half * side + I % side) / 2)...);
+}
+
+/// Transposes squares that are 16 bytes wide. A register of 32 bytes does two, one below the other.
+template <class V, class T, int... Row>
+FRIT_INLINE void transposeBlock(const T* from, i64 fromStride, T* to, i64 toStride, Sequence<int, Row...>) {
+  constexpr int side = sizeof...(Row), below = kLanes<V> - side;
+  using Line = vec<T, side>;
+  using Lanes = Indices<kLanes<V>>;
+  struct Block {
+    V rows[side];
+  } block = {{pickLanes<0, 1>(Line(FRIT_AT(Line, from + Row * fromStride)),
+                              Line(FRIT_AT(Line, from + (Row + below) * fromStride)), Lanes{})...}};
+#pragma GCC unroll 4
+  for (int done = 1; done < side; done *= 2) {
+    block = Block{{zip<Row % 2>(block.rows[Row / 2], block.rows[(Row + side) / 2], Lanes{})...}};
+  }
+  ((FRIT_AT(V, to + Row * toStride) = block.rows[Row]), ...);
+}
+
+template <class T>
+void transposeWords(const T* from, i64 fromStride, T* to, i64 toStride, i64 rows, i64 columns) {
+  constexpr int width = 16 / sizeof(T), height = FRIT_AVX ? 2 * width : width;
+  if (rows < height || columns < width) {
+    for (i64 column = 0; column < columns; ++column) {
+      for (i64 row = 0; row < rows; ++row) {
+        FRIT_AT(T, to + column * toStride + row) = FRIT_AT(T, from + row * fromStride + column);
+        asm("");  // Vectorising this would cost more compile time than it saves.
+      }
+    }
+    return;
+  }
+  // The last block of each direction moves back to overlap the one before it.
+  for (i64 nextRow = 0; nextRow < rows; nextRow += height) {
+    i64 row = min(nextRow, rows - height);
+    for (i64 nextColumn = 0; nextColumn < columns; nextColumn += width) {
+      i64 column = min(nextColumn, columns - width);
+      transposeBlock<vec<T, height>>(from + row * fromStride + column, fromStride,
+                                     to + column * toStride + row, toStride, Indices<width>{});
+    }
+  }
+}
+
+/// to[c * toStride + r] = from[r * fromStride + c]
+template <class E>
+FRIT_INLINE void transposeTile(const E* from, i64 fromStride, E* to, i64 toStride, i64 rows, i64 columns) {
+  using Word = typename IntegersOf<sizeof(E)>::Unsigned;
+  transposeWords((const Word*)from, fromStride, (Word*)to, toStride, rows, columns);
+}
+
+}  // namespace frit
