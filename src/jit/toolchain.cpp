@@ -1,0 +1,146 @@
+#include "jit/toolchain.h"
+
+#include <gnu/libc-version.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/error.h"
+#include "jit/process.h"
+
+namespace frit {
+namespace {
+
+void appendWords(Command& command, const Command& words) {
+  command.insert(command.end(), words.begin(), words.end());
+}
+
+Command compileFlags(const std::string& extraFlags) {
+  const Command extra = splitWords(extraFlags);
+  Command flags = splitWords(
+      "-std=c++20 -O3 -march=native -shared -fPIC -ffp-contract=off -fno-math-errno -fno-trapping-math "
+      "-fvisibility=hidden -fno-exceptions -fno-rtti -nostdlib -w -pipe");
+  if (std::ranges::any_of(extra, [](const std::string& flag) { return flag.starts_with("-march="); })) {
+    std::erase(flags, "-march=native");  // g++ would keep the features that it expands to
+  }
+#ifdef __x86_64__
+  const int glibcMinor = std::stoi(std::string(gnu_get_libc_version()).substr(2));
+  flags.push_back(fmt::format("-DFRIT_LIBMVEC={}", glibcMinor));
+#endif
+  appendWords(flags, extra);
+  return flags;
+}
+
+/// What -march=native stands for on this machine.
+std::string describeProcessor() {
+  std::ifstream info("/proc/cpuinfo");
+  std::string description;
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    for (const char* field : {"vendor_id", "cpu family", "model", "flags", "Features", "CPU "}) {
+      if (line.starts_with(field)) description += line + '\n';
+    }
+  }
+  return description;
+}
+
+/// Changes when a program that the command names is replaced. Every match on PATH counts, because a wrapper
+/// such as ccache may stand in front of the compiler under the same name.
+std::string describePrograms(const Command& compiler) {
+  Command names = compiler;
+  names.push_back(compiler[0].substr(compiler[0].rfind('/') + 1));
+  std::string description;
+  for (const std::string& name : names) {
+    for (const std::string& path : findPrograms(name)) {
+      struct stat status = {};
+      stat(path.c_str(), &status);
+      description +=
+          fmt::format("{} {} {}.{}\n", path, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    }
+  }
+  return description;
+}
+
+bool isScript(const std::string& program) { return std::ifstream(program).get() == '#'; }
+
+std::string askForMacros(Command command) {
+  const ScratchFolder scratch;
+  const std::string answerPath = scratch.file("macros");
+  appendWords(command, {"-dM", "-E", "-x", "c++", "/dev/null", "-o", answerPath});
+  const ProcessResult result = Process(command, scratch).wait();
+  std::string macros = readWholeFile(answerPath);
+  if (!result.failure.empty() || macros.find("#define __VERSION__ ") == std::string::npos) {
+    fail("the compiler {}; check CXX and FRIT_CXXFLAGS\ncommand: {}\n{}",
+         result.failure.empty() ? "did not list its macros" : result.failure, joinWords(command),
+         result.output);
+  }
+  return macros;
+}
+
+/// Empty if the macro is not defined.
+std::string macroValue(const std::string& macros, std::string_view name) {
+  const std::string definition = fmt::format("#define {} ", name);
+  const size_t found = macros.find(definition);
+  if (found == std::string::npos) return "";
+  const size_t begin = found + definition.size();
+  return macros.substr(begin, macros.find('\n', begin) - begin);
+}
+
+HostTarget targetFrom(const Command& compiler, const std::string& macros) {
+  const auto has = [&](auto... names) { return (!macroValue(macros, names).empty() && ...); };
+  std::string version = macroValue(macros, "__VERSION__");
+  std::erase(version, '"');
+  const std::string name = fmt::format("{} ({})", joinWords(compiler), version);
+  if (has("__AVX512F__", "__AVX512BW__", "__AVX512DQ__", "__AVX512VL__")) return {name, "avx512", 64, 32};
+  if (has("__AVX2__", "__FMA__", "__F16C__")) return {name, "avx2", 32, 16};
+  return {name, "portable", 16, has("__aarch64__") ? 32 : 16};
+}
+
+}  // namespace
+
+Command findCompiler(const std::string& cxx) {
+  std::vector<Command> candidates = {{"g++"}, {"clang++"}};
+  if (!cxx.empty()) candidates = {findPrograms(cxx).empty() ? splitWords(cxx) : Command{cxx}};
+  for (Command& command : candidates) {
+    if (command.empty()) continue;
+    const std::vector<std::string> programs = findPrograms(command[0]);
+    if (programs.empty()) continue;
+    command[0] = programs[0];
+    return command;
+  }
+  return {};
+}
+
+std::string describeMissingCompiler(const std::string& cxx) {
+  return fmt::format("no C++ compiler was found (tried {}); install one or name it in CXX",
+                     cxx.empty() ? "g++ and clang++" : cxx);
+}
+
+Command Toolchain::commandToBuild(const std::string& sourcePath, const std::string& libraryPath) const {
+  Command build = command;
+  // -lm brings libmvec. The C library and any sanitizer's runtime are found in the process at load time,
+  // which spares the linker from reading them. The -z options halve the mappings that a library takes.
+  appendWords(build, {sourcePath, "-o", libraryPath, "-Wl,--as-needed,-z,noseparate-code,-z,norelro", "-lm",
+                      "-lgcc"});
+  return build;
+}
+
+Toolchain probeToolchain(const Command& compiler, const std::string& extraFlags, const DiskCache& cache) {
+  Toolchain toolchain = {compiler};
+  appendWords(toolchain.command, compileFlags(extraFlags));
+  const std::string processor = describeProcessor();
+  const Digest question = digestOf(fmt::format("{}\n{}{}", joinWords(toolchain.commandToBuild("", "")),
+                                               describePrograms(compiler), processor));
+  // A script may choose another compiler each time, without changing.
+  const bool repeatable = !processor.empty() && !isScript(compiler[0]);
+  std::optional<std::string> macros = repeatable ? cache.get(question) : std::nullopt;
+  if (!macros) {
+    macros = askForMacros(toolchain.command);
+    if (repeatable) cache.put(question, *macros);
+  }
+  toolchain.target = targetFrom(compiler, *macros);
+  toolchain.identity = digestOf(question.hex() + *macros);
+  return toolchain;
+}
+
+}  // namespace frit
