@@ -1,6 +1,7 @@
 // What a graph value is while the graph is being lowered.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -41,14 +42,14 @@ class Operand {
   Operand(const char* text) : value_(std::string(text)) {}
   /// A null stage is None.
   Operand(StageRef tensor);
-  Operand(List list) : value_(std::move(list)) {}
+  Operand(List list) : value_(std::make_shared<List>(std::move(list))) {}
   Operand(const Shape& integers);
 
   bool isNone() const { return std::holds_alternative<std::monostate>(value_); }
   bool isNumber() const { return std::holds_alternative<Number>(value_); }
   bool isString() const { return std::holds_alternative<std::string>(value_); }
   bool isTensor() const { return std::holds_alternative<StageRef>(value_); }
-  bool isList() const { return std::holds_alternative<List>(value_); }
+  bool isList() const { return std::holds_alternative<std::shared_ptr<List>>(value_); }
 
   const Number& number() const;
   int64_t integer() const { return number().integer(); }
@@ -62,11 +63,17 @@ class Operand {
   const List& list() const;
   /// A single integer counts as a list of one.
   Shape integers() const;
+  /// Copies of a list share its items, as in Python, so all of them grow.
+  void append(Operand item) const;
 
  private:
-  std::variant<std::monostate, Number, std::string, StageRef, List> value_;
+  std::variant<std::monostate, Number, std::string, StageRef, std::shared_ptr<List>> value_;
 };
 
+/// The operand's type, for messages: "Tensor", "int", "None", "list" and so on.
+const char* kindName(const Operand& operand);
+/// An int that follows from sizes.
+Operand varyingInteger(int64_t value);
 /// The ScalarType code of a dtype.
 int64_t scalarTypeCode(DType dtype);
 /// Maps a dimension in [-rank, rank) to [0, rank), or fails. Rank 0 counts as 1, as in PyTorch.

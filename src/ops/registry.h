@@ -64,6 +64,10 @@ class Registrar {
   ~Registrar() = default;
 };
 
+/// Registers a user's ops or overrides: all of them, or none if `add` throws. Their overloads come before
+/// existing ones. Lowerings that have begun do not see them.
+void extendRegistry(const std::function<void(Registrar&)>& add);
+
 struct OpListing {
   std::string name;
   OpClass opClass;

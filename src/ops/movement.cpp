@@ -1,0 +1,55 @@
+#include "ops/movement.h"
+
+#include "base/error.h"
+#include "ops/promotion.h"
+
+namespace frit {
+
+StageRef quantizedLike(const StageRef& like, const StageRef& elements) {
+  if (!isQuantized(like.dtype()) || isQuantized(elements.dtype())) return elements;
+  return reinterpret(elements, like.dtype(), like->quantization);
+}
+
+StageRef remap(const StageRef& source, Shape shape, const std::function<Indices(Indices)>& map) {
+  const auto body = [&](const Indices& position) { return source.load(map(position)); };
+  return quantizedLike(source, compute(std::move(shape), body));
+}
+
+StageRef copyOf(const StageRef& source) {
+  return remap(source, source.shape(), [](Indices position) { return position; });
+}
+
+StageRef broadcastAs(const StageRef& source, const Shape& shape, DType dtype) {
+  if (broadcastShapes(source.shape(), shape) != shape) {
+    fail("cannot broadcast {} to {}", str(source.shape()), str(shape));
+  }
+  if (source.dtype() != dtype && (isQuantized(source.dtype()) || isQuantized(dtype))) {
+    fail("cannot convert {} to {}: use quantize_per_tensor or dequantize", name(source.dtype()), name(dtype));
+  }
+  const auto body = [&](const Indices& position) {
+    return cast(source.loadBroadcast(position), storageType(dtype));
+  };
+  return quantizedLike(source, compute(shape, body));
+}
+
+Expr fillValue(const Operand& value, DType dtype) {
+  if (isQuantized(dtype)) fail("cannot fill a tensor of dtype {}", name(dtype));
+  if (value.isNumber()) return checkedNumber(value.number(), dtype);
+  const StageRef tensor = value.tensor();
+  if (tensor.rank() != 0) fail("expected a value of rank 0, got shape {}", str(tensor.shape()));
+  return cast(tensor.load({}), dtype);
+}
+
+ViewSource traceView(const StageRef& view, const std::function<bool(const StageRef&)>& stop) {
+  ViewSource source{view, variables(view.shape())};
+  while (!stop(source.stage)) {
+    const Stage& stage = *source.stage;
+    if (stage.kind != Stage::Kind::Compute || stage.body->op != Op::Load || stage.body->operands[0])
+      return {};
+    source.position = substitute(stage.body->indices, source.position);
+    source.stage = StageRef(stage.body->stage);
+  }
+  return source;
+}
+
+}  // namespace frit
