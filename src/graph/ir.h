@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct ValueInfo {
 /// A constant or another attribute. None is the monostate, and lists and tuples are vectors.
 struct Literal {
   std::variant<std::monostate, bool, int64_t, double, std::string, Tensor, std::vector<Literal>> value;
+  /// Verbatim marks a string that holds text which Frit does not interpret, such as a type or `<Tensor>`.
+  enum class Form { Plain, Tuple, Verbatim } form = Form::Plain;
 };
 
 struct Node;
@@ -50,8 +53,10 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   std::map<std::string, Literal> attributes;
-  std::vector<Block> blocks;  ///< The branches of an If, the body of a Loop, or a fusion group's subgraph.
-  int line = 0;               ///< In the text; 0 for a node that was built.
+  std::vector<Block> blocks;    ///< The branches of an If, the body of a Loop, or a fusion group's subgraph.
+  int line = 0;                 ///< In the text; 0 for a node that was built.
+  bool callsSubgraph = false;   ///< Its block is printed after the graph, as `with OP_0 = graph(...)`.
+  std::string pythonArguments;  ///< The first argument list of a Python op, `^Name(...)(%x)`.
 };
 
 /// A value that comes from outside: a graph input, the end of a GetAttr chain, or a `<Tensor>` constant.
@@ -68,7 +73,15 @@ struct Graph {
   /// The unbound ones are the arguments of a call, in order. Modules are not among them, and a node that
   /// defines one of these values does not run.
   std::vector<Input> inputs;
+  std::map<std::string, ValueId> names;  ///< Of all values outside subgraphs.
 };
+
+/// Whether the type is a tensor or an optional one.
+bool holdsTensor(const Type& type);
+
+/// The position in Graph::inputs of the input called `name`, or else of the one that is called so before a
+/// trailing `.N`. Fails if several fit.
+std::optional<size_t> findInput(const Graph& graph, std::string_view name);
 
 /// Stands for the graph up to value names, comments and line numbers, with the identity of bound tensors.
 Digest fingerprint(const Graph& graph);

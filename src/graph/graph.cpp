@@ -1,0 +1,94 @@
+#include <frit/graph.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "base/error.h"
+#include "graph/parser.h"
+#include "graph/reader.h"
+
+namespace frit {
+namespace {
+
+/// Stops soon after the limit, so that an endless file is refused too.
+std::string readGraphText(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  std::array<char, 4096> buffer{};
+  while (file && text.size() <= ir::kMaxTextBytes) {
+    file.read(buffer.data(), buffer.size());
+    text.append(buffer.data(), file.gcount());
+  }
+  if (!file.is_open() || file.bad()) fail("{}: cannot read: {}", path, std::strerror(errno));
+  return text;
+}
+
+/// "x.1" without its ".1".
+std::string_view stemOf(std::string_view name) {
+  const size_t dot = name.find_last_not_of("0123456789");
+  return dot != std::string_view::npos && name[dot] == '.' && dot + 1 < name.size() ? name.substr(0, dot)
+                                                                                    : name;
+}
+
+}  // namespace
+
+std::optional<size_t> ir::findInput(const Graph& graph, std::string_view name) {
+  if (name.starts_with('%')) name.remove_prefix(1);
+  for (const bool exact : {true, false}) {
+    std::optional<size_t> found;
+    for (size_t index = 0; index < graph.inputs.size(); ++index) {
+      const std::string_view candidate = graph.inputs[index].name;
+      if ((exact ? candidate : stemOf(candidate)) != name) continue;
+      if (found) fail("'{}' could be the input {} or {}", name, graph.inputs[*found].name, candidate);
+      found = index;
+    }
+    if (found) return found;
+  }
+  return std::nullopt;
+}
+
+std::string ir::locate(const Graph& graph, const Node& node) {
+  if (node.line == 0) {
+    return node.outputs.empty() ? node.op
+                                : fmt::format("{} (%{})", node.op, graph.values[node.outputs[0]].name);
+  }
+  if (graph.file.empty()) return fmt::format("{} (line {})", node.op, node.line);
+  return fmt::format("{} ({}:{})", node.op, graph.file, node.line);
+}
+
+const ir::Graph& irOf(const Graph& graph) { return *graph.ir_; }
+
+Graph::Graph() : ir_(std::make_shared<ir::Graph>()) {}
+Graph::Graph(const Graph& other) : ir_(std::make_shared<ir::Graph>(*other.ir_)) {}
+Graph::Graph(Graph&& other) noexcept : Graph() { ir_.swap(other.ir_); }
+
+Graph& Graph::operator=(Graph other) noexcept {
+  ir_.swap(other.ir_);
+  return *this;
+}
+
+Graph Graph::parse(std::string_view text) {
+  Graph graph;
+  *graph.ir_ = ir::parse(text, "");
+  return graph;
+}
+
+Graph Graph::load(const std::string& path) {
+  Graph graph;
+  *graph.ir_ = ir::parse(readGraphText(path), path);
+  return graph;
+}
+
+void Graph::bind(const std::string& name, const Tensor& tensor) {
+  const std::optional<size_t> index = ir::findInput(*ir_, name);
+  if (!index) fail("Graph::bind: the graph has no input '{}'", name);
+  ir::Input& input = ir_->inputs[*index];
+  const ir::Type& type = ir_->values[input.value].type;
+  if (!ir::holdsTensor(type))
+    fail("Graph::bind: the input {} has type {}, not Tensor", input.name, type.text);
+  input.bound = tensor;
+}
+
+}  // namespace frit
