@@ -2,7 +2,13 @@
 
 namespace frit {
 
-void registerFamilies([[maybe_unused]] Registrar& registrar) {
+void registerFamilies(Registrar& registrar) {
+  registerArithmetic(registrar);
+  registerRounding(registrar);
+  registerTranscendental(registrar);
+  registerActivations(registrar);
+  registerLogic(registrar);
+  registerQuantized(registrar);
 }
 
 }  // namespace frit

@@ -5,6 +5,13 @@
 
 namespace frit {
 
+void registerArithmetic(Registrar& ops);
+void registerRounding(Registrar& ops);
+void registerTranscendental(Registrar& ops);
+void registerActivations(Registrar& ops);
+void registerLogic(Registrar& ops);
+void registerQuantized(Registrar& ops);
+
 /// Registers all of them.
 void registerFamilies(Registrar& registrar);
 

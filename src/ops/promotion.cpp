@@ -35,7 +35,7 @@ bool fitsFloat(const Number& number, DType dtype) {
 
 }  // namespace
 
-DType resultType(const Operand::List& operands) {
+DType resultType(std::span<const Operand> operands) {
   std::optional<DType> dimensioned;
   std::optional<DType> rankZero;
   std::optional<DType> numbers;
