@@ -1,0 +1,75 @@
+# The everyday commands. CMake does the building: pass it options in CMAKE_FLAGS.
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 600
+# The test programs (folders of tests/) that the sanitizers run. Empty: all.
+AREAS ?=
+
+.DEFAULT_GOAL := frit
+.PHONY: frit setup demo test install format lint sanitize sanitize-short fuzz clean
+
+# $(call configure,FOLDER,OPTIONS) and $(call build,FOLDER,TARGETS)
+configure = CMAKE_GENERATOR="$$(command -v ninja >/dev/null && echo Ninja || echo Unix Makefiles)" \
+	cmake -S . -B $1 --log-level=WARNING -DCMAKE_UNITY_BUILD=ON $2 $(CMAKE_FLAGS)
+build = cmake --build $1 -j $(JOBS) --target $2
+ctest = ctest --test-dir $1 -j $(JOBS) --output-on-failure --no-tests=error
+
+frit:
+	$(call configure,build)
+	$(call build,build,frit frit_cli)
+
+setup:
+	@tools/setup.sh build
+
+demo: setup
+	@$(MAKE) --no-print-directory frit
+	build/bin/frit explain tools/bench/graphs/lstm_cell.ir
+	build/bin/frit bench tools/bench/graphs/lstm_cell.ir
+
+test:
+	@tools/setup.sh build test
+	$(call configure,build)
+	$(call build,build,all)
+	$(call ctest,build)
+
+install: setup
+	@$(MAKE) --no-print-directory frit
+	cmake --install build --prefix "$(PREFIX)"
+
+format:
+	tools/lint.sh fix
+
+lint:
+	@tools/setup.sh build lint
+	$(call configure,build-lint,-DFRIT_BUILD_TESTS=OFF)
+	tools/lint.sh check
+
+# $(call sanitize,FOLDER,SANITIZERS). Unoptimised, because building takes longer than running.
+define sanitize
+	$(call configure,$1,-DFRIT_SANITIZE=$2 -DCMAKE_BUILD_TYPE=None)
+	$(call build,$1,$(if $(AREAS),$(AREAS:%=%_tests),all))
+	$(call ctest,$1) $(if $(AREAS),-R "^($$(echo $(AREAS) | tr ' ' '|'))$$")
+endef
+comma := ,
+
+sanitize:
+	@tools/setup.sh build test
+	$(call sanitize,build-asan,address$(comma)undefined)
+	$(call sanitize,build-tsan,thread)
+
+sanitize-short:
+	@$(MAKE) --no-print-directory sanitize AREAS="jit runtime"
+
+# Each tests/fuzz/NAME.cpp starts from the inputs in tests/fuzz/NAME/, if any. Findings land in build-fuzz/.
+fuzz:
+	@tools/setup.sh build fuzz
+	$(call configure,build-fuzz,-DCMAKE_CXX_COMPILER=clang++ -DFRIT_FUZZ=ON -DFRIT_SANITIZE=address$(comma)undefined)
+	$(call build,build-fuzz,fuzzers)
+	for name in $(basename $(notdir $(wildcard tests/fuzz/*.cpp))); do \
+	  mkdir -p build-fuzz/corpus/$$name && \
+	  build-fuzz/bin/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=build-fuzz/$$name- \
+	    build-fuzz/corpus/$$name $$(find tests/fuzz -type d -name $$name) || exit 1; \
+	done
+
+clean:
+	rm -rf build build-*

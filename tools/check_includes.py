@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Checks that each folder of src/ includes only the folders below it in the architecture."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# What a folder may include besides itself, base and the public headers.
+ALLOWED: dict[str, set[str]] = {
+    "base": set(),
+    "graph": set(),
+    "expr": set(),
+    "ops": {"graph", "expr"},
+    "interp": {"expr"},
+    "fuse": {"expr"},
+    "emit": {"expr"},
+    "jit": set(),
+    "backend": {"expr", "fuse", "emit", "jit"},
+    "loopnest": {"expr", "interp", "emit"},
+    "runtime": {"graph", "expr", "ops", "interp", "fuse", "emit", "jit", "backend", "loopnest"},
+    "io": set(),
+}
+INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
+
+
+def objection(source: Path, bracket: str, header: str) -> str | None:
+    """Why `source`, a path from the root, may not include `header`."""
+    target = header.split("/")[0]
+    if source.parts[0] == "include":
+        is_standard = "." not in header and "/" not in header
+        return None if is_standard or target == "frit" else "public headers need only the standard library"
+    if bracket == "<" and target not in ALLOWED:
+        return None
+    folder = source.parts[1]
+    if folder == "python":
+        return "the binding uses only the public headers" if target in ALLOWED else None
+    if folder not in ALLOWED:
+        return f"src/{folder} is not in this script's table"
+    if target not in ALLOWED[folder] | {folder, "base", "frit", "templates.inc"}:
+        return f"{folder} may not include {target}"
+    if folder == "backend" and {source.parent.name, Path(header).parent.name} == {"cpu", "cuda"}:
+        return "the CPU and CUDA back ends never include each other"
+    return None
+
+
+def violations() -> Iterator[str]:
+    for path in sorted([*ROOT.glob("src/**/*"), *ROOT.glob("include/**/*")]):
+        if path.suffix not in (".h", ".cpp"):
+            continue
+        source = path.relative_to(ROOT)
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            if (match := INCLUDE.match(line)) and (reason := objection(source, match[1], match[2])):
+                yield f"{source}:{number}: {match[2]}: {reason}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(violations()) or 0)

@@ -1,0 +1,29 @@
+#!/bin/bash
+# usage: tools/lint.sh fix      reformats the C++ and the Python
+#        tools/lint.sh check    runs every static check; `make lint` configures build-lint/ for it first
+set -uo pipefail
+cd "$(dirname "$0")/.."
+
+files() { git ls-files --cached --others --exclude-standard -- "$@"; }
+# A template with ${holes} is not C++ until it is filled, and golden files must stay as they were generated.
+cpp_files() { files '*.h' '*.cpp' ':!templates' ':!*golden*'; files 'templates/*.h' | xargs -r grep -LF '${'; }
+
+tools=build-lint/venv/bin
+if [[ ! -x $tools/mypy ]]; then
+  python3 -m venv build-lint/venv && $tools/pip install --quiet ruff==0.17.8 mypy==2.5.0 || exit 1
+fi
+
+if [[ ${1:-} == fix ]]; then
+  cpp_files | xargs clang-format -i && $tools/ruff check --fix-only --quiet && $tools/ruff format --quiet
+  exit
+fi
+
+failed=0
+check() { "$@" || { echo "FAILED: $*"; failed=1; }; }
+check xargs clang-format --dry-run --Werror < <(cpp_files)
+check python3 tools/check_includes.py
+check $tools/ruff check
+check $tools/ruff format --check
+check xargs $tools/mypy --disallow-untyped-defs --ignore-missing-imports < <(files '*.py' ':!tests')
+check run-clang-tidy -p build-lint -quiet -j "${JOBS:-$(nproc)}"
+exit $failed
