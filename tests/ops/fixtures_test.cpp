@@ -1,0 +1,90 @@
+// Checks the lowerings against PyTorch, without fusion or code generation in between.
+#include "support/fixtures.h"
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <set>
+
+#include "interp/interpreter.h"
+#include "ops/lower.h"
+#include "ops/registry.h"
+
+namespace frit::test {
+namespace {
+
+/// An input as lowerGraph takes it, and the tensor that the interpreter reads for it.
+std::pair<Operand, Tensor> bindInput(const FixtureInput& input, int position) {
+  if (const auto* tensor = std::get_if<Tensor>(&input)) {
+    return {inputStage(position, tensor->dtype(), tensor->sizes(), tensor->strides()), *tensor};
+  }
+  Number number{.varying = true};
+  if (const auto* real = std::get_if<double>(&input)) {
+    number.dtype = DType::Float64;
+    number.value = Scalar::ofReal(*real);
+    number.runtime = inputStage(position, DType::Float64, {}, {}).load({});
+  } else if (const auto* flag = std::get_if<bool>(&input)) {
+    number.dtype = DType::Bool;
+    number.value = Scalar::ofInteger(*flag ? 1 : 0);
+  } else {
+    number.value = Scalar::ofInteger(std::get<int64_t>(input));
+  }
+  const auto memory = std::make_shared<Scalar>();
+  const Tensor tensor = Tensor::wrap(memory.get(), {}, {}, number.dtype, {}, memory);
+  writeElement(tensor.data(), number.dtype, 0, number.value);
+  return {number, tensor};
+}
+
+/// How the interpreter's results differ from the fixture's. It is empty if they match.
+std::string interpretedDifference(const Fixture& fixture) {
+  std::vector<Operand> operands;
+  std::vector<Tensor> tensors;
+  for (const FixtureInput& input : fixture.inputs) {
+    auto [operand, tensor] = bindInput(input, static_cast<int>(tensors.size()));
+    operands.push_back(std::move(operand));
+    tensors.push_back(std::move(tensor));
+  }
+  const Graph graph = Graph::parse(graphText({&fixture, 1}));
+  try {
+    const Program program = lowerGraph(irOf(graph), operands, Device::CPU);
+    const std::vector<Tensor> results = interpret(program, tensors);
+    const size_t count = program.outputs.size();
+    for (size_t k = 0; k < program.writeBacks.size(); ++k) {
+      tensors.at(program.writeBacks[k].input->argument) = results.at(count + k);
+    }
+    return outcomeDifference(fixture, std::span(results).first(count), tensors);
+  } catch (const Error& error) {
+    return fixture.fails ? "" : error.what();
+  }
+}
+
+TEST_CASE("the interpreter gives PyTorch's results") {
+  for (const std::string& family : fixtureFamilies()) {
+    SUBCASE(family.c_str()) {
+      for (const Fixture& fixture : loadFixtures(family)) {
+        const std::string fault = interpretedDifference(fixture);
+        CHECK_MESSAGE(fault.empty(), fault, ": ", describe(fixture));
+      }
+    }
+  }
+}
+
+TEST_CASE("every op has a fixture") {
+  std::set<std::string> bodies;
+  for (const std::string& family : fixtureFamilies()) {
+    for (const Fixture& fixture : loadFixtures(family)) {
+      if (!fixture.fails) bodies.insert(fixture.body);
+    }
+  }
+  for (const OpListing& op : listOps()) {
+    // Folded ops never reach a kernel, and eager PyTorch has no such ops to record.
+    if (op.opClass == OpClass::Folded) continue;
+    const std::string use = "= " + op.name + "(";
+    const bool used = std::ranges::any_of(
+        bodies, [&](const std::string& body) { return body.find(use) != std::string::npos; });
+    CHECK_MESSAGE(used, op.name, " needs a row in tools/fixtures/families");
+  }
+}
+
+}  // namespace
+}  // namespace frit::test
