@@ -9,6 +9,11 @@ void registerFamilies(Registrar& registrar) {
   registerActivations(registrar);
   registerLogic(registrar);
   registerQuantized(registrar);
+  registerReductions(registrar);
+  registerNormalising(registrar);
+  registerLosses(registrar);
+  registerIndexing(registrar);
+  registerContractions(registrar);
 }
 
 }  // namespace frit

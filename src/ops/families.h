@@ -11,6 +11,11 @@ void registerTranscendental(Registrar& ops);
 void registerActivations(Registrar& ops);
 void registerLogic(Registrar& ops);
 void registerQuantized(Registrar& ops);
+void registerReductions(Registrar& ops);
+void registerNormalising(Registrar& ops);
+void registerLosses(Registrar& ops);
+void registerIndexing(Registrar& ops);
+void registerContractions(Registrar& ops);
 
 /// Registers all of them.
 void registerFamilies(Registrar& registrar);
