@@ -14,6 +14,10 @@ void registerFamilies(Registrar& registrar) {
   registerLosses(registrar);
   registerIndexing(registrar);
   registerContractions(registrar);
+  registerEinsum(registrar);
+  registerConvolutions(registrar);
+  registerWindows(registrar);
+  registerUpsampling(registrar);
 }
 
 }  // namespace frit

@@ -16,6 +16,10 @@ void registerNormalising(Registrar& ops);
 void registerLosses(Registrar& ops);
 void registerIndexing(Registrar& ops);
 void registerContractions(Registrar& ops);
+void registerEinsum(Registrar& ops);
+void registerConvolutions(Registrar& ops);
+void registerWindows(Registrar& ops);
+void registerUpsampling(Registrar& ops);
 
 /// Registers all of them.
 void registerFamilies(Registrar& registrar);

@@ -1,0 +1,272 @@
+// Convolutions in any number of dimensions. Their indices are affine, so that a GEMM can compute them.
+#include "base/error.h"
+#include "ops/elements.h"
+#include "ops/families.h"
+#include "ops/movement.h"
+#include "ops/windows.h"
+
+namespace frit {
+namespace {
+
+/// The output channels as dimensions of a stage: [groups, channels in each] where both exceed 1, since a
+/// channel's group would otherwise take a division.
+struct ChannelGroups {
+  int64_t groups = 1;
+  int64_t members = 1;
+
+  bool split() const { return groups > 1 && members > 1; }
+  Shape shape() const { return split() ? Shape{groups, members} : Shape{groups * members}; }
+  // Each takes a position that starts with the batch.
+  Index group(const Indices& at) const { return groups > 1 ? at[1] : 0; }
+  Index channel(const Indices& at) const { return split() ? at[1] * members + at[2] : at[1]; }
+  Index member(const Indices& at) const { return channel(at) - group(at) * members; }
+  const Index& spatial(const Indices& at, size_t dim) const { return at[dim + (split() ? 3 : 2)]; }
+  /// The inverse: the start of the position that has this batch and channel.
+  Indices locate(const Index& batch, const Index& channel) const {
+    return split() ? Indices{batch, channel / members, channel % members} : Indices{batch, channel};
+  }
+};
+
+/// The operands of aten::convolution. `padding` may also be "same" or "valid".
+struct ConvolutionOperands {
+  Operand stride;
+  Operand padding;
+  Operand dilation;
+  int64_t groups = 1;
+  bool transposed = false;
+  Operand outputPadding = 0;
+};
+
+class Convolution {
+ public:
+  Convolution(StageRef input, const Call& call, const ConvolutionOperands& options)
+      : input_(std::move(input)),
+        weight_(call[1].tensor()),
+        bias_(call[2].isNone() ? StageRef() : call[2].tensor()) {
+    requireMultipliable(input_, weight_);
+    if (weight_.rank() < 3 || input_.rank() != weight_.rank()) {
+      fail("input {} and weight {} must have one rank, of 3 or more", str(input_.shape()),
+           str(weight_.shape()));
+    }
+    divideChannels(options.groups, options.transposed);
+    windows_ = makeWindows({weight_.shape().begin() + 2, weight_.shape().end()}, options.stride,
+                           options.padding.isString() ? 0 : options.padding, options.dilation);
+    const bool same = options.padding.isString() && options.padding.string() != "valid";
+    if (same && options.padding.string() != "same") fail("unknown padding \"{}\"", options.padding.string());
+    const Shape extra = perDimension(options.outputPadding, windows_.size(), "output padding", 0);
+    for (size_t dim = 0; dim < windows_.size(); ++dim) {
+      const int64_t extent = input_.shape()[dim + 2];
+      if (same) {
+        if (windows_[dim].stride != 1) fail("padding \"same\" needs a stride of 1");
+        windows_[dim].padding = (windows_[dim].span() - 1) / 2;
+        sizes_.push_back(extent);
+      } else {
+        sizes_.push_back(options.transposed ? grownSize(extent, windows_[dim], extra[dim])
+                                            : shrunkSize(extent, windows_[dim]));
+      }
+    }
+  }
+
+  StageRef forward() const {
+    const auto image = [&](const Indices& at, const Indices& tap) {
+      Indices source = {at[0], channels_.group(at) * depth_ + tap[0]};
+      for (size_t dim = 0; dim < windows_.size(); ++dim) {
+        source.push_back(windows_[dim].source(channels_.spatial(at, dim), tap[dim + 1]));
+      }
+      return input_.loadOr(std::move(source), 0);
+    };
+    const auto filter = [&](const Indices& at, const Indices& tap) {
+      return weight_.load(append(Indices{channels_.channel(at)}, tap));
+    };
+    const Shape shape = append(leadingSizes(), sizes_);
+    const Shape taps(weight_.shape().begin() + 1, weight_.shape().end());
+    const bool depthwise = depth_ == 1 && numel(taps) <= kMaxUnrolledTaps;
+    const StageRef result = addBias(depthwise ? writtenOut(shape, taps, image, filter)
+                                              : contract(shape, taps, wide(), image, filter));
+    if (!channels_.split()) return result;
+    return remap(result, resultShape(), [&](const Indices& at) {
+      return append(channels_.locate(at[0], at[1]), {at.begin() + 2, at.end()});
+    });
+  }
+
+  /// Only one in `stride` taps meets an input, and which ones depends on the output's position modulo the
+  /// stride. So each spatial dimension becomes two, a step and that phase, and each phase is a convolution.
+  StageRef transposed() const {
+    Shape shape = leadingSizes();
+    Shape taps = {depth_};
+    for (size_t dim = 0; dim < windows_.size(); ++dim) {
+      const Window& window = windows_[dim];
+      shape.push_back(ceilDivide(sizes_[dim] + window.padding % window.stride, window.stride));
+      shape.push_back(window.stride);
+      taps.push_back(ceilDivide(window.span(), window.stride));
+    }
+    const auto image = [&](const Indices& at, const Indices& tap) {
+      Indices source = {at[0], channels_.group(at) * depth_ + tap[0]};
+      for (size_t dim = 0; dim < windows_.size(); ++dim) {
+        source.push_back(channels_.spatial(at, 2 * dim) + windows_[dim].padding / windows_[dim].stride -
+                         tap[dim + 1]);
+      }
+      return input_.loadOr(std::move(source), 0);
+    };
+    const StageRef weight = dilatedWeight();
+    const auto filter = [&](const Indices& at, const Indices& tap) {
+      Indices source = {channels_.group(at) * depth_ + tap[0], channels_.member(at)};
+      for (size_t dim = 0; dim < windows_.size(); ++dim) {
+        source.push_back(tap[dim + 1] * windows_[dim].stride + channels_.spatial(at, 2 * dim + 1));
+      }
+      return weight.loadOr(std::move(source), 0);
+    };
+    return remap(addBias(contract(shape, taps, wide(), image, filter)), resultShape(),
+                 [&](const Indices& at) {
+                   Indices source = channels_.locate(at[0], at[1]);
+                   for (size_t dim = 0; dim < windows_.size(); ++dim) {
+                     const int64_t stride = windows_[dim].stride;
+                     const Index position = at[dim + 2] + windows_[dim].padding % stride;
+                     source.insert(source.end(), {position / stride, position % stride});
+                   }
+                   return source;
+                 });
+  }
+
+ private:
+  DType wide() const { return computeType(input_.dtype()); }
+  Shape leadingSizes() const { return append(Shape{input_.size(0)}, channels_.shape()); }
+  Shape resultShape() const {
+    return append(Shape{input_.size(0), channels_.groups * channels_.members}, sizes_);
+  }
+
+  void divideChannels(int64_t groups, bool transposed) {
+    if (groups <= 0 || weight_.size(0) < groups || weight_.size(0) % groups != 0) {
+      fail("cannot split weight {} into {} groups", str(weight_.shape()), groups);
+    }
+    depth_ = transposed ? weight_.size(0) / groups : weight_.size(1);
+    channels_ = {groups, transposed ? weight_.size(1) : weight_.size(0) / groups};
+    if (input_.size(1) != depth_ * groups) {
+      fail("weight {} in {} groups needs {} channels, but the input is {}", str(weight_.shape()), groups,
+           depth_ * groups, str(input_.shape()));
+    }
+    const Shape outputs = {groups * channels_.members};
+    if (bias_ && (bias_.shape() != outputs || bias_.dtype() != input_.dtype())) {
+      fail("bias is {} {}, not {} {}", name(bias_.dtype()), str(bias_.shape()), name(input_.dtype()),
+           str(outputs));
+    }
+  }
+
+  int64_t shrunkSize(int64_t extent, const Window& window) const {
+    const int64_t travel = extent + 2 * window.padding - window.span();
+    if (travel < 0) {
+      fail("the kernel of weight {} is larger than the padded input {}", str(weight_.shape()),
+           str(input_.shape()));
+    }
+    return travel / window.stride + 1;
+  }
+
+  int64_t grownSize(int64_t extent, const Window& window, int64_t extra) const {
+    if (extra >= std::max(window.stride, window.dilation)) {
+      fail("output padding {} must be less than the stride or the dilation", extra);
+    }
+    const int64_t size =
+        numel({extent, window.stride}) - window.stride - 2 * window.padding + window.span() + extra;
+    if (size <= 0) fail("padding {} leaves no output for input {}", window.padding, str(input_.shape()));
+    return size;
+  }
+
+  /// With one input channel a group there is no reuse for a GEMM to gain from.
+  StageRef writtenOut(const Shape& shape, const Shape& taps, const ReduceBody& image,
+                      const ReduceBody& filter) const {
+    return compute(shape, [&](const Indices& at) {
+      Expr sum;
+      Shape tap(taps.size());
+      do {
+        const Expr pixel = cast(image(at, {tap.begin(), tap.end()}), wide());
+        const Expr weight = cast(filter(at, {tap.begin(), tap.end()}), wide());
+        sum = sum ? apply(Op::Fma, pixel, weight, sum) : pixel * weight;
+      } while (advance(tap, taps));
+      return sum;
+    });
+  }
+
+  /// The weight with zeros between its taps.
+  StageRef dilatedWeight() const {
+    Shape shape = {weight_.size(0), weight_.size(1)};
+    for (const Window& window : windows_) shape.push_back(window.span());
+    if (shape == weight_.shape()) return weight_;
+    return compute(shape, [&](Indices at) {
+      Index offset;
+      for (size_t dim = 0; dim < windows_.size(); ++dim) {
+        offset.add(at[dim + 2] % windows_[dim].dilation);
+        at[dim + 2] = at[dim + 2] / windows_[dim].dilation;
+      }
+      return select(equal(indexValue(offset), 0), weight_.load(at), 0);
+    });
+  }
+
+  StageRef addBias(const StageRef& sums) const {
+    if (!bias_) return castElements(sums, input_.dtype());
+    return compute(sums.shape(), [&](const Indices& at) {
+      return cast(sums.load(at) + loadWide(bias_, {channels_.channel(at)}), input_.dtype());
+    });
+  }
+
+  StageRef input_;
+  StageRef weight_;
+  StageRef bias_;      ///< May be null.
+  int64_t depth_ = 0;  ///< Input channels in each group.
+  ChannelGroups channels_;
+  std::vector<Window> windows_;
+  Shape sizes_;  ///< The result's spatial sizes.
+};
+
+StageRef convolve(const StageRef& input, const Call& call, const ConvolutionOperands& options) {
+  const Convolution convolution(input, call, options);
+  return options.transposed ? convolution.transposed() : convolution.forward();
+}
+
+/// For the ops that are named for their number of spatial dimensions, whose batch dimension is optional.
+Operand convolveIn(int64_t dimensions, const Call& call, const ConvolutionOperands& options) {
+  const StageRef input = call[0].tensor();
+  if (input.rank() == dimensions + 2) return convolve(input, call, options);
+  if (input.rank() != dimensions + 1) {
+    fail("expected an input of rank {} or {}, not {}", dimensions + 1, dimensions + 2, str(input.shape()));
+  }
+  return call.op("aten::squeeze",
+                 {convolve(call.op("aten::unsqueeze", {input, 0}).tensor(), call, options), 0});
+}
+
+}  // namespace
+
+void registerConvolutions(Registrar& ops) {
+  const auto add = [&](std::string_view op, std::string_view parameters, Lower lower) {
+    ops.add(fmt::format("aten::{}(Tensor input, Tensor weight, Tensor? bias{})", op, parameters),
+            OpClass::Contraction, std::move(lower));
+  };
+  for (const int dimensions : {1, 2}) {
+    for (const char* padding : {"int[] padding=0", "str padding='valid'"}) {
+      add(fmt::format("conv{}d", dimensions),
+          fmt::format("=None, int[] stride=1, {}, int[] dilation=1, int groups=1", padding),
+          [=](const Call& call) {
+            return convolveIn(dimensions, call, {call[3], call[4], call[5], call[6].integer()});
+          });
+    }
+  }
+  add("conv_transpose2d",
+      "=None, int[] stride=1, int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1",
+      [](const Call& call) {
+        return convolveIn(2, call, {call[3], call[4], call[7], call[6].integer(), true, call[5]});
+      });
+  add("_convolution_mode", ", int[] stride, str padding, int[] dilation, int groups", [](const Call& call) {
+    return convolve(call[0].tensor(), call, {call[3], call[4], call[5], call[6].integer()});
+  });
+
+  const std::string general =
+      ", int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups";
+  const auto lower = [](const Call& call) {
+    return convolve(call[0].tensor(), call,
+                    {call[3], call[4], call[5], call[8].integer(), call[6].boolean(), call[7]});
+  };
+  add("convolution", general, lower);
+  add("_convolution",
+      general + ", bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32=False", lower);
+}
+
+}  // namespace frit
