@@ -92,7 +92,6 @@ Operand lowerHardtanh(const Call& call) {
   Operand::List operands{call[0]};
   for (const size_t k : {1, 2}) {
     const Scalar bound = convert(Scalar::ofReal(call[k].real()), DType::Float64, DType::Int64);
-    if (dtype == DType::UInt8 && bound.integer() < 0) fail("uint8 cannot take a negative bound");
     operands.emplace_back(Number{DType::Int64, bound, call[k].number().varying});
   }
   return call.op("aten::clamp", std::move(operands));

@@ -1,4 +1,5 @@
 // Sums, products, quotients, powers and bounds.
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -31,11 +32,18 @@ Expr subtractScaled(const Elements& x, size_t from, size_t what) {
   return x.known(2) == 1 ? x[from] - x[what] : apply(Op::Fma, x[what], -alpha, x[from]);
 }
 
-bool isSingleValue(const Operand& operand) { return operand.isNumber() || operand.tensor().rank() == 0; }
+/// Beside half tensors, the second operand of mul and div stays float32 if it is a single value, so that a
+/// loss scale of 2^17, say, does not become infinite.
+bool hasWideFactor(const Elements& x) {
+  return isHalf(x.dtype()) && (x.operand(1).isNumber() || x.operand(1).tensor().numel() == 1);
+}
 
-/// The second operand of mul and div. Beside half tensors a single value stays float32, so that a loss
-/// scale of 2^17, say, does not become infinite.
-Expr factorOf(const Elements& x) { return isSingleValue(x.operand(1)) ? x.precise(1) : x[1]; }
+Expr factorOf(const Elements& x) { return hasWideFactor(x) ? x.as(1, DType::Float32) : x[1]; }
+
+/// Without a wide factor, eager rounds each step of a division to the half type.
+Expr divisionStep(const Elements& x, const Expr& value) {
+  return hasWideFactor(x) ? value : x.rounded(value);
+}
 
 /// Fails the call where an integer divisor is 0.
 Expr guardDivisor(const Expr& divisor) {
@@ -62,8 +70,8 @@ Expr flooredQuotient(const Elements& x) {
   }
   // floor(a / b) is one too many where the division rounds up to a whole number. The remainder is exact.
   const Expr rest = apply(Op::Rem, a, b);
-  const Expr truncated = (a - rest) / b;
-  const Expr nearWhole = select(roundedUp(rest, b), truncated - 1, truncated);
+  const Expr truncated = divisionStep(x, divisionStep(x, a - rest) / b);
+  const Expr nearWhole = select(roundedUp(rest, b), divisionStep(x, truncated - 1), truncated);
   const Expr below = apply(Op::Floor, nearWhole);
   const Expr whole = select(nearWhole - below > 0.5, below + 1, below);
   const Expr plain = a / b;
@@ -73,8 +81,7 @@ Expr flooredQuotient(const Elements& x) {
 
 Expr truncatedQuotient(const Elements& x) {
   const Expr quotient = x[0] / guardDivisor(factorOf(x));
-  if (!isFloating(x.dtype())) return quotient;
-  return apply(Op::Trunc, isSingleValue(x.operand(1)) ? quotient : x.rounded(quotient));
+  return isFloating(x.dtype()) ? apply(Op::Trunc, divisionStep(x, quotient)) : quotient;
 }
 
 Operand lowerDivision(const Call& call) {
@@ -116,7 +123,6 @@ Expr powerOfNumber(const Elements& x) {
 
 Expr anyPower(const Elements& x) {
   if (x.operand(1).isNumber()) return powerOfNumber(x);
-  if (x.known(0) == 1) return x.literal(1);
   admit(Takes::Numbers, x.dtype());
   return apply(Op::Pow, x[0], x[1]);
 }
@@ -133,25 +139,38 @@ Expr addQuotient(const Elements& x) {
 }
 
 Expr interpolate(const Elements& x) {
-  const DType dtype = resultType({x.operand(0)});
+  const DType dtype = admit(Takes::Floats, resultType({x.operand(0)}));
   for (const size_t k : {1, 2}) {
     const DType other = resultType({x.operand(k)});
-    if (other != dtype && (k == 1 || !isSingleValue(x.operand(k)))) {
+    if (other != dtype && (k == 1 || x.operand(k).tensor().rank() > 0)) {
       fail("expected {} operands, but got {}", name(dtype), name(other));
     }
   }
   // Starting from the nearer end makes weights of 0 and 1 exact.
   const Expr start = x[0];
   const Expr end = x[1];
-  const Expr weight = x.operand(2).isNumber() ? x.precise(2) : x[2];
+  const Expr weight = x.precise(2);
   const Expr nearStart = abs(weight) < 0.5;
   return apply(Op::Fma, select(nearStart, weight, weight - 1), end - start, select(nearStart, start, end));
+}
+
+/// A bound past the end of an integer dtype is harmless on the open side, and an error on the other.
+Expr integerBound(const Elements& x, size_t k, Op op) {
+  Number bound = x.operand(k).number();
+  const int64_t inRange =
+      std::clamp(bound.integer(), lowest(x.dtype()).integer(), highest(x.dtype()).integer());
+  if (op == Op::Max ? inRange < bound.integer() : inRange > bound.integer()) {
+    fail("the bound {} is outside the range of {}", bound.integer(), name(x.dtype()));
+  }
+  bound.value = Scalar::ofInteger(inRange);
+  return bound.expr(computeType(x.dtype()));
 }
 
 /// `value`, kept on one side of operand `k` by `op`, which is Max or Min.
 Expr bounded(const Elements& x, const Expr& value, size_t k, Op op) {
   if (x.operand(k).isNone()) return value;
   if (x.operand(k).isNumber()) admit(Takes::Numbers, x.dtype());
+  if (x.operand(k).isNumber() && isInteger(x.dtype())) return apply(op, value, integerBound(x, k, op));
   const Expr bound = x.checked(k);
   const std::optional<double> known = x.known(k);
   if (!known || std::isnan(*known)) return apply(op, value, bound);
@@ -160,7 +179,8 @@ Expr bounded(const Elements& x, const Expr& value, size_t k, Op op) {
 
 Operand lowerClamp(const Call& call) {
   if (call[1].isNone() && call[2].isNone()) fail("needs at least one of min and max");
-  return elementwise(call.operands(), resultType(call.operands()),
+  const Takes takes = call[1].isNone() || call[2].isNone() ? Takes::All : Takes::Numbers;
+  return elementwise(call.operands(), admit(takes, resultType(call.operands())),
                      [](const Elements& x) { return bounded(x, bounded(x, x[0], 1, Op::Max), 2, Op::Min); });
 }
 

@@ -38,7 +38,10 @@ Expr Elements::checked(size_t k) const {
   return operand(k).isNumber() ? widen(checkedNumber(operand(k).number(), dtype_)) : (*this)[k];
 }
 
-Expr Elements::precise(size_t k) const { return isHalf(dtype_) ? as(k, DType::Float32) : (*this)[k]; }
+Expr Elements::precise(size_t k) const {
+  return isHalf(dtype_) && operand(k).isNumber() ? checkedNumber(operand(k).number(), DType::Float32)
+                                                 : checked(k);
+}
 
 Expr Elements::literal(double value) const {
   const DType dtype = computeType(dtype_);

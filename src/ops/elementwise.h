@@ -26,7 +26,7 @@ class Elements {
   Expr operator[](size_t k) const;
   /// The same, but a number that does not fit is an error.
   Expr checked(size_t k) const;
-  /// Not rounded to a half type first.
+  /// Like `checked`, but a number is not rounded to a half type first.
   Expr precise(size_t k) const;
 
   Expr as(size_t k, DType dtype) const;

@@ -21,23 +21,31 @@ Formula floatTest(Expr (*test)(const Expr&), bool otherwise) {
   };
 }
 
-/// Takes the operands of `where`. A choice needs no arithmetic, so half types stay as they are.
-StageRef chooseElements(const Operand::List& operands, DType dtype) {
-  const DType condition = resultType({operands[0]});
-  if (condition != DType::Bool) fail("expected a bool mask, but got {}", name(condition));
-  return elementwise(operands, dtype, [&](const Elements& x) {
-    const auto side = [&](size_t k) {
-      return operands[k].isNumber() ? checkedNumber(operands[k].number(), dtype) : x.as(k, dtype);
-    };
-    return select(x.as(0, DType::Bool), side(1), side(2));
+/// Operand `k` as one side of a choice. That needs no arithmetic, so half types stay as they are.
+Expr sideOfChoice(const Elements& x, size_t k, bool checked) {
+  const Operand& side = x.operand(k);
+  return checked && side.isNumber() ? checkedNumber(side.number(), x.dtype()) : x.as(k, x.dtype());
+}
+
+Operand lowerWhere(const Call& call) {
+  const DType condition = resultType({call[0]});
+  if (condition > DType::UInt8) fail("expected a bool condition, but got {}", name(condition));
+  return elementwise(call.operands(), resultType({call[1], call[2]}), [](const Elements& x) {
+    // Unlike masked_fill, it lets a number overflow a half type.
+    const bool checked = !isHalf(x.dtype());
+    return select(x.as(0, DType::Bool), sideOfChoice(x, 1, checked), sideOfChoice(x, 2, checked));
   });
 }
 
 Operand lowerMaskedFill(const Call& call) {
+  const DType mask = resultType({call[1]});
+  if (mask != DType::Bool) fail("expected a bool mask, but got {}", name(mask));
   if (call[2].isTensor() && call[2].tensor().rank() != 0) {
     fail("the value must have rank 0, but has shape {}", str(call[2].tensor().shape()));
   }
-  return chooseElements({call[1], call[2], call[0]}, resultType({call[0]}));
+  return elementwise(call.operands(), resultType({call[0]}), [](const Elements& x) {
+    return select(x.as(1, DType::Bool), sideOfChoice(x, 2, true), x.as(0, x.dtype()));
+  });
 }
 
 /// Zeroes the elements of each matrix that are above the given diagonal, or below it.
@@ -90,10 +98,7 @@ void registerLogic(Registrar& ops) {
   ops.alias("aten::__lshift__", "aten::bitwise_left_shift");
   ops.alias("aten::__rshift__", "aten::bitwise_right_shift");
 
-  ops.add("aten::where(Tensor condition, Tensor self, Tensor other)", OpClass::Elementwise,
-          [](const Call& call) {
-            return chooseElements(call.operands(), resultType({call[1], call[2]}));
-          });
+  ops.add("aten::where(Tensor condition, Tensor self, Tensor other)", OpClass::Elementwise, lowerWhere);
   ops.add("aten::masked_fill(Tensor self, Tensor mask, Tensor value)", OpClass::Elementwise, lowerMaskedFill);
   ops.add("aten::tril(Tensor self, int diagonal=0)", OpClass::Elementwise,
           [](const Call& call) { return keepTriangle(call, true); });

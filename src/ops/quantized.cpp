@@ -23,6 +23,13 @@ Expr realAt(const StageRef& tensor, const Indices& position) {
   return stepsAt(tensor, position) * realParameter(tensor->quantization.scale, DType::Float32);
 }
 
+/// The same value, rounded as PyTorch's vectorised addition rounds it. That decides the ties of a sum.
+Expr addendAt(const StageRef& tensor, const Indices& position) {
+  const Expr scale = realParameter(tensor->quantization.scale, DType::Float32);
+  const Expr offset = scale * integerParameter(-tensor->quantization.zeroPoint, DType::Float32);
+  return apply(Op::Fma, cast(tensor.loadBroadcast(position), DType::Float32), scale, offset);
+}
+
 /// Near a tie, PyTorch's results follow this factor and not a division by the scale.
 float inverseScale(const Quantization& quantization) { return 1 / static_cast<float>(quantization.scale); }
 
@@ -69,8 +76,9 @@ Operand combineQuantized(const Call& call, Op op) {
   const Quantization result{call[2].real(), call[3].integer()};
   const Shape shape = broadcastShapes(a.shape(), b.shape());
   if (op == Op::Add) {
-    return quantizedFrom(shape, a.dtype(), result, inverseScale(result),
-                         [&](const Indices& position) { return realAt(a, position) + realAt(b, position); });
+    return quantizedFrom(shape, a.dtype(), result, inverseScale(result), [&](const Indices& position) {
+      return addendAt(a, position) + addendAt(b, position);
+    });
   }
   const float scales = static_cast<float>(a->quantization.scale) * static_cast<float>(b->quantization.scale);
   return quantizedFrom(shape, a.dtype(), result, scales * inverseScale(result),

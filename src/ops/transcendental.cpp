@@ -13,7 +13,7 @@ Expr logOdds(const Elements& x) {
     // A negative margin means none.
     p = select(low < 0, p, select(p < low, low, atMost(p, high)));
   }
-  return apply(Op::Log, p / (1 - p));
+  return apply(Op::Log, x.rounded(p / x.rounded(1 - p)));
 }
 
 Expr logAddExp(const Elements& x) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/tensor.h"
 #include "interp/interpreter.h"
 #include "ops/lower.h"
 #include "ops/registry.h"
@@ -29,8 +30,7 @@ std::pair<Operand, Tensor> bindInput(const FixtureInput& input, int position) {
   } else {
     number.value = Scalar::ofInteger(std::get<int64_t>(input));
   }
-  const auto memory = std::make_shared<Scalar>();
-  const Tensor tensor = Tensor::wrap(memory.get(), {}, {}, number.dtype, {}, memory);
+  const Tensor tensor = emptyHost({}, number.dtype);
   writeElement(tensor.data(), number.dtype, 0, number.value);
   return {number, tensor};
 }
