@@ -31,6 +31,16 @@ size_t coresForCompiling() {
   return std::min(CPU_COUNT(&cores), kMostCompilers);
 }
 
+std::string linkTo(const Digest& library) {
+  return {reinterpret_cast<const char*>(&library), sizeof library};
+}
+
+Digest digestIn(const std::string& link) {
+  Digest library;
+  std::memcpy(&library, link.data(), sizeof library);
+  return library;
+}
+
 /// What the threads of one process share.
 struct SharedState {
   const pid_t process = getpid();
@@ -93,6 +103,9 @@ class KernelBatch {
     }
     const KernelClaim claim(state_, wanted);
     std::erase_if(wanted, [&](const KeyedKernel& kernel) { return fetch(kernel); });
+    for (const auto& [link, unit] : fetched_) {
+      printUnitForDebugging(toolchain_, unit, cache_.get(digestIn(link)).value_or(""));
+    }
     compile(wanted);
 
     std::vector<LoadedKernel> loaded;
@@ -108,18 +121,17 @@ class KernelBatch {
     if (found_[kernel.key.hex()]) return true;
 
     const std::optional<std::string> link = cache_.get(kernel.key);
-    Digest libraryKey;
-    if (!link || link->size() != sizeof libraryKey) return false;
-    std::memcpy(&libraryKey, link->data(), sizeof libraryKey);
+    if (!link || link->size() != sizeof(Digest)) return false;
+    const Digest libraryKey = digestIn(*link);
     SharedLibrary library = state_.recall(libraryKey);
-    if (!library || debug_) {
+    if (!library) {
       const std::optional<std::string> image = cache_.get(libraryKey);
       if (!image) return false;
-      if (debug_) printUnitForDebugging(toolchain_, {kernel}, *image);
       library = loadSharedLibrary(*image);
       state_.remember(libraryKey, library);
     }
     take(kernel, library);
+    if (debug_) fetched_[*link].push_back(kernel);
     ++counter("disk_cache_hits");
     return true;
   }
@@ -136,7 +148,7 @@ class KernelBatch {
       cache_.put(libraryKey, built.image);
       state_.remember(libraryKey, built.library);
       for (const KeyedKernel& kernel : unit) {
-        cache_.put(kernel.key, {reinterpret_cast<const char*>(&libraryKey), sizeof libraryKey});
+        cache_.put(kernel.key, linkTo(libraryKey));
         take(kernel, built.library);
       }
     }
@@ -153,6 +165,7 @@ class KernelBatch {
   const Toolchain& toolchain_;
   bool debug_;
   std::map<std::string, LoadedKernel> found_;
+  std::map<std::string, CompileUnit> fetched_;  ///< By link, so that debug output shows each library once.
 };
 
 }  // namespace
