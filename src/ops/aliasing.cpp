@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "ops/movement.h"
-#include "ops/strides.h"
 
 namespace frit {
 namespace {
@@ -88,6 +87,12 @@ void Aliases::setStage(View& view, const StageRef& stage) {
 
 StageRef Aliases::allocate(StageRef tensor, Shape strides) {
   if (enabled_) addBase(tensor, std::move(strides));
+  return tensor;
+}
+
+StageRef Aliases::allocateLike(StageRef tensor, const StageRef& like, MemoryFormat format) {
+  if (format != MemoryFormat::Preserve) return allocate(tensor, formatStrides(tensor.shape(), format));
+  if (enabled_) addBase(tensor, elementwiseStrides(tensor.shape(), {strides(like)}));
   return tensor;
 }
 

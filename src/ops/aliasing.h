@@ -10,6 +10,7 @@
 
 #include "expr/program.h"
 #include "ops/registry.h"
+#include "ops/strides.h"
 
 namespace frit {
 
@@ -29,6 +30,8 @@ class Aliases {
   void record(std::string_view op, OpClass opClass, const Operand::List& operands, const Operand& result);
   /// Makes a new stage a tensor with memory of its own, whatever the class of the op that returns it.
   StageRef allocate(StageRef tensor, Shape strides);
+  /// The same, laid out in `format`, or to preserve that of `like`, which has the same shape.
+  StageRef allocateLike(StageRef tensor, const StageRef& like, MemoryFormat format = MemoryFormat::Preserve);
   Operand current(const Operand& operand);
   /// While aliases are off, this is only a guess.
   Shape strides(const StageRef& tensor) const;

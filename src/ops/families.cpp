@@ -3,6 +3,16 @@
 namespace frit {
 
 void registerFamilies(Registrar& registrar) {
+  // These come first, because an overload for tensors would take their numbers too.
+  registerNumbers(registrar);
+  registerFolded(registrar);
+
+  registerViews(registrar);
+  registerSlices(registrar);
+  registerRearranging(registrar);
+  registerPadding(registrar);
+  registerCreation(registrar);
+  registerCasts(registrar);
   registerArithmetic(registrar);
   registerRounding(registrar);
   registerTranscendental(registrar);

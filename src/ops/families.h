@@ -21,6 +21,15 @@ void registerConvolutions(Registrar& ops);
 void registerWindows(Registrar& ops);
 void registerUpsampling(Registrar& ops);
 
+void registerCasts(Registrar& registrar);
+void registerCreation(Registrar& registrar);
+void registerFolded(Registrar& registrar);
+void registerNumbers(Registrar& registrar);
+void registerPadding(Registrar& registrar);
+void registerRearranging(Registrar& registrar);
+void registerSlices(Registrar& registrar);
+void registerViews(Registrar& registrar);
+
 /// Registers all of them.
 void registerFamilies(Registrar& registrar);
 

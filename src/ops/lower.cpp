@@ -282,6 +282,9 @@ Operand GraphWalker::applyAsAnnotated(const ir::Node& node, Operand::List operan
 void GraphWalker::define(const ir::Node& node, Operand result) {
   lowering_.commit(result, node.op, node.line);
   if (node.outputs.size() == 1) {
+    // A script's `2 ** 3` is a float.
+    const bool real = graph_.values[node.outputs[0]].type.kind == ir::Type::Kind::Float;
+    if (real && dtypeIfAny(result) == DType::Int64) result = lowering_.apply("aten::Float", {result});
     values_[node.outputs[0]] = std::move(result);
   } else if (!node.outputs.empty()) {
     defineEach(node.outputs, result.isList() ? result.list() : Operand::List{result});

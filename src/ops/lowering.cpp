@@ -16,6 +16,7 @@ constexpr size_t kMaxOpNesting = 100;
 
 void gatherTensors(const Operand& operand, std::vector<StageRef>& tensors) {
   if (operand.isTensor()) tensors.push_back(operand.tensor());
+  if (operand.isNumber() && operand.number().runtime) tensors.emplace_back(operand.number().runtime->stage);
   if (!operand.isList()) return;
   for (const Operand& item : operand.list()) gatherTensors(item, tensors);
 }

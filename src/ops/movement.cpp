@@ -5,6 +5,11 @@
 
 namespace frit {
 
+Indices shifted(Indices position, int64_t dim, int64_t amount) {
+  position[dim].add(amount);
+  return position;
+}
+
 StageRef quantizedLike(const StageRef& like, const StageRef& elements) {
   if (!isQuantized(like.dtype()) || isQuantized(elements.dtype())) return elements;
   return reinterpret(elements, like.dtype(), like->quantization);

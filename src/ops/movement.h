@@ -5,6 +5,12 @@
 
 namespace frit {
 
+/// The dtype whose code is given, or `otherwise` for None.
+inline DType dtypeOr(const Operand& code, DType otherwise) {
+  return code.isNone() ? otherwise : code.dtype();
+}
+/// `position` moved by `amount` along one dimension.
+Indices shifted(Indices position, int64_t dim, int64_t amount);
 /// `elements` with the quantization of `like`, if that has one.
 StageRef quantizedLike(const StageRef& like, const StageRef& elements);
 /// A tensor whose element at each position is that of `source` at map(position).

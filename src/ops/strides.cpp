@@ -30,11 +30,22 @@ int64_t compareDimensions(const std::vector<Shape>& operands, size_t a, size_t b
 
 }  // namespace
 
+MemoryFormat memoryFormat(const Operand& code) {
+  if (code.isNone()) return MemoryFormat::Preserve;
+  if (code.integer() < 0 || code.integer() > static_cast<int64_t>(MemoryFormat::ChannelsLast3d)) {
+    fail("there is no memory format with code {}", code.integer());
+  }
+  return static_cast<MemoryFormat>(code.integer());
+}
+
+bool suitsRank(MemoryFormat format, size_t rank) {
+  return format < MemoryFormat::ChannelsLast || rank == (format == MemoryFormat::ChannelsLast ? 4 : 5);
+}
+
 Shape formatStrides(const Shape& sizes, MemoryFormat format) {
   Shape strides = contiguousStrides(sizes);
-  if (format == MemoryFormat::Contiguous) return strides;
-  const size_t rank = format == MemoryFormat::ChannelsLast ? 4 : 5;
-  if (sizes.size() != rank) fail("this channels-last format needs rank {}, got shape {}", rank, str(sizes));
+  if (format < MemoryFormat::ChannelsLast) return strides;
+  if (!suitsRank(format, sizes.size())) fail("this channels-last format does not suit shape {}", str(sizes));
   strides[1] = 0;
   return denseStrides(sizes, strides);
 }
@@ -99,10 +110,6 @@ bool mayOverlap(const Shape& sizes, const Shape& strides) {
     if (sizes[dim] > 1 && std::abs(strides[dim]) <= reach) return true;
   }
   return false;
-}
-
-bool isDense(const Shape& sizes, const Shape& strides) {
-  return sameLayout(sizes, strides, denseStrides(sizes, strides));
 }
 
 }  // namespace frit

@@ -4,13 +4,17 @@
 #include <vector>
 
 #include "base/shape.h"
+#include "ops/operand.h"
 
 namespace frit {
 
 /// torch.memory_format, by its codes.
 enum class MemoryFormat : uint8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
 
-/// `format` is not Preserve. Fails if it does not suit the rank.
+/// From a code, or None for Preserve.
+MemoryFormat memoryFormat(const Operand& code);
+bool suitsRank(MemoryFormat format, size_t rank);
+/// Fails if the format does not suit the rank.
 Shape formatStrides(const Shape& sizes, MemoryFormat format);
 bool hasFormat(const Shape& sizes, const Shape& strides, MemoryFormat format);
 /// The format that convolutions and the like pass on from an operand to their result.
@@ -22,7 +26,5 @@ Shape elementwiseStrides(const Shape& sizes, const std::vector<Shape>& operands)
 bool canView(const Shape& sizes, const Shape& strides, const Shape& target);
 /// False only if no two elements share an address.
 bool mayOverlap(const Shape& sizes, const Shape& strides);
-/// Whether the elements fill a span of memory once each.
-bool isDense(const Shape& sizes, const Shape& strides);
 
 }  // namespace frit
