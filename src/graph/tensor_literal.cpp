@@ -63,7 +63,11 @@ Tensor tensorOf(const Reader& reader, const std::vector<Element>& elements, cons
 }
 
 /// The shape that `{x}` has under an annotation.
-Shape loneShape(const Type& type) { return Shape(type.sizes ? type.sizes->size() : 0, 1); }
+Shape loneShape(const Type& type) {
+  Shape sizes = type.sizes.value_or(Shape());
+  std::replace(sizes.begin(), sizes.end(), -1, 1);
+  return sizes;
+}
 
 /// Reads up to the `[` that ends a table. A heading starts a new part, and a part may start with a factor.
 std::vector<Element> readTable(Reader& reader) {
@@ -74,8 +78,7 @@ std::vector<Element> readTable(Reader& reader) {
       reader.skipBrackets('(', ')');
       reader.expect("=");
       factor.reset();
-    } else if (reader.accept("Columns")) {
-      // The first element may follow the last column's number with no space, but only if it is negative.
+    } else if (reader.accept("Columns")) {  // Columns 1 to 8
       reader.word("a column");
       reader.expect("to");
       reader.word("a column");
@@ -132,7 +135,7 @@ Tensor readTensor(Reader& reader, const Type& type) {
 
 std::string printTensor(const Tensor& tensor, const Type& type) {
   const DType implied = type.dtype.value_or(isFloating(tensor.dtype()) ? DType::Float64 : DType::Int64);
-  if (tensor.sizes() == loneShape(type) && tensor.dtype() == implied) {
+  if (tensor.numel() == 1 && tensor.sizes() == loneShape(type) && tensor.dtype() == implied) {
     return "{" + printElement(tensor, 0, Layout::Lone) + "}";
   }
   std::string text;
