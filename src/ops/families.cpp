@@ -6,6 +6,7 @@ void registerFamilies(Registrar& registrar) {
   // These come first, because an overload for tensors would take their numbers too.
   registerNumbers(registrar);
   registerFolded(registrar);
+  registerReductions(registrar);  // max(x, 1) reduces a dimension
 
   registerViews(registrar);
   registerSlices(registrar);
@@ -19,7 +20,6 @@ void registerFamilies(Registrar& registrar) {
   registerActivations(registrar);
   registerLogic(registrar);
   registerQuantized(registrar);
-  registerReductions(registrar);
   registerNormalising(registrar);
   registerLosses(registrar);
   registerIndexing(registrar);

@@ -79,7 +79,7 @@ void registerExtreme(Registrar& ops, const char* stem, Op combine) {
           [=](const Call& call) { return values(plainTensor(call[0]), call[1], call[2].boolean()); });
   ops.add(fmt::format("aten::{}(Tensor self)", stem), OpClass::Reduction,
           [=](const Call& call) { return values(plainTensor(call[0]), {}, false); });
-  ops.add(fmt::format("aten::{}(Tensor self, int dim, bool keepdim)", stem), OpClass::Reduction, both);
+  ops.add(fmt::format("aten::{}(Tensor self, int dim, bool keepdim=False)", stem), OpClass::Reduction, both);
   ops.add(fmt::format("aten::arg{}(Tensor self, int? dim=None, bool keepdim=False)", stem),
           OpClass::Reduction, [=](const Call& call) { return both(call)[1]; });
 }

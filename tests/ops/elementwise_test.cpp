@@ -48,6 +48,11 @@ TEST_CASE("the value of a scalar argument does not change the kernel") {
   }
 }
 
+TEST_CASE("max takes an integer for a dimension, and a tensor for the other operand") {
+  CHECK(lowerCall("aten::max(%x, %s)", DType::Float32, intArgument(0)).outputs.size() == 2);
+  CHECK(lowerCall("aten::max(%x, %x)", DType::Float32, {}).outputs.at(0).shape() == Shape{4});
+}
+
 TEST_CASE("elementwise errors name their cause") {
   const auto refuses = [](const char* call, DType dtype, const Number& scalar, const char* cause) {
     CHECK_THROWS_WITH_AS(lowerCall(call, dtype, scalar), doctest::Contains(cause), Error);
