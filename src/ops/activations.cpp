@@ -162,6 +162,8 @@ void registerActivations(Registrar& ops) {
                  [](const Elements& x) { return x[0] * hardSigmoid(x); });
   addElementwise(ops, "aten::hardshrink(Tensor self, Scalar lambd=0.5)", Floats,
                  [](const Elements& x) { return select(abs(x[0]) <= x.checked(1), x.literal(0), x[0]); });
+  addElementwise(ops, "aten::hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd)", Floats,
+                 [](const Elements& x) { return select(abs(x[1]) > x.checked(2), x[0], x.literal(0)); });
   addElementwise(ops, "aten::softshrink(Tensor self, Scalar lambd=0.5)", Floats, softShrink);
   addElementwise(ops, "aten::threshold(Tensor self, Scalar threshold, Scalar value)", Numbers,
                  [](const Elements& x) { return select(x[0] <= x.precise(1), x.checked(2), x[0]); });
