@@ -159,9 +159,7 @@ GraphWalker::Primitive GraphWalker::findPrimitive(const ir::Node& node) {
          walker.define(node, operands.empty() ? Operand() : operands[0]);
        }},
   };
-  // Subgraphs are numbered, as in prim::TensorExprGroup_0.
-  const std::string_view op = node.op;
-  const auto found = kPrimitives.find(node.blocks.empty() ? op : op.substr(0, op.find('_')));
+  const auto found = kPrimitives.find(node.op);
   return found == kPrimitives.end() ? nullptr : found->second;
 }
 
