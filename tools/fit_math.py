@@ -78,7 +78,7 @@ def fit_erf(bits: int, terms: int, limit: int) -> Fit:
 
 
 def fit_gelu(bits: int, terms: int) -> Fit:
-    return Fit(lambda x: mp.root(mp.ncdf(-x), 4), lambda x: root_tolerance(mp.ncdf(-x), bits), 0, 5.5, terms)
+    return Fit(lambda t: mp.root(mp.ncdf(t), 4), lambda t: root_tolerance(mp.ncdf(t), bits), -5.5, 0, terms)
 
 
 FITS = {
