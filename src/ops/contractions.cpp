@@ -55,12 +55,6 @@ Lower plainProduct(int64_t leftRank, int64_t rightRank) {
   };
 }
 
-void requireBroadcast(const StageRef& tensor, const Shape& shape) {
-  if (broadcastShapes(tensor.shape(), shape) != shape) {
-    fail("cannot broadcast {} to {}", str(tensor.shape()), str(shape));
-  }
-}
-
 /// beta * addend + alpha * sums, rounded to `dtype`.
 StageRef addToProduct(const StageRef& sums, DType dtype, const StageRef& addend, const Number& beta,
                       const Number& alpha) {

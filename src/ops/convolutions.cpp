@@ -1,6 +1,6 @@
 // Convolutions in any number of dimensions. Their indices are affine, so that a GEMM can compute them.
 #include "base/error.h"
-#include "ops/elements.h"
+#include "ops/composing.h"
 #include "ops/families.h"
 #include "ops/movement.h"
 #include "ops/windows.h"

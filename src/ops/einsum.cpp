@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "ops/elements.h"
+#include "ops/composing.h"
 #include "ops/families.h"
 
 namespace frit {
@@ -157,6 +157,11 @@ Operand einsumByParts(const Call& call) {
   const Labels labels = append(einsum.output, einsum.summed());
   DType dtype = DType::Bool;
   for (const Factor& factor : einsum.factors) dtype = promoteTypes(dtype, factor.tensor.dtype());
+  if (!einsum.summed().empty() && !isFloating(dtype)) {
+    // PyTorch sums one operand as aten::sum does, and several as aten::bmm does.
+    if (einsum.factors.size() == 1) dtype = DType::Int64;
+    if (dtype == DType::Bool) fail("cannot contract bool tensors");
+  }
   Operand product;
   for (const Factor& factor : einsum.factors) {
     const StageRef aligned = compute(einsum.shapeOf(labels), [&](const Indices& at) {

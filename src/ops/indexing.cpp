@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "ops/elements.h"
+#include "ops/composing.h"
 #include "ops/families.h"
 #include "ops/movement.h"
 #include "ops/promotion.h"
@@ -106,12 +106,13 @@ struct AlongDimension {
 };
 
 StageRef gather(const Call& call) {
+  // PyTorch takes an empty index of any dtype and rank.
+  const StageRef given = call[2].tensor();
+  if (given.numel() == 0) return broadcastAs(given, given.shape(), plainTensor(call[0]).dtype());
   const AlongDimension along(call);
-  if (along.indices.numel() == 0)
-    return broadcastAs(along.indices, along.indices.shape(), along.self.dtype());
   along.requireCover(along.self, along.dim);
   const auto element = [&](const Indices& at) { return along.self.load(along.byElement(at)); };
-  return withRankOf(call[2].tensor(), compute(along.indices.shape(), element));
+  return withRankOf(given, compute(along.indices.shape(), element));
 }
 
 StageRef indexSelect(const Call& call) {
@@ -209,15 +210,17 @@ StageRef indexByTensors(const Call& call) {
   return compute(selection.shape(), [&](const Indices& at) { return self.load(selection.locate(at)); });
 }
 
-/// `self[mask] = value`, the one use of a mask in which no shape depends on data.
+/// `self[mask] = value` with the same value for each hit: the one use of a mask in which no shape depends on
+/// data.
 StageRef putWhere(const StageRef& self, const StageRef& mask, const StageRef& value, bool accumulate) {
   if (mask.rank() > self.rank() ||
       !std::equal(mask.shape().begin(), mask.shape().end(), self.shape().begin())) {
     fail("mask of shape {} does not match {}", str(mask.shape()), str(self.shape()));
   }
+  requireBroadcast(value, append(Shape{1}, {self.shape().begin() + mask.rank(), self.shape().end()}));
   return compute(self.shape(), [&](const Indices& at) {
     const Expr old = self.load(at);
-    const Expr given = value.load(Indices(value.rank()));
+    const Expr given = value.loadBroadcast(append(Indices{0}, at));
     return select(mask.load({at.begin(), at.begin() + mask.rank()}), accumulate ? old + given : given, old);
   });
 }
@@ -227,14 +230,12 @@ StageRef indexPut(const Call& call) {
   const Operand::List& indices = call[1].list();
   const StageRef values = writtenValues(call[2], self);
   if (indices.size() == 1 && indices[0].isTensor() && indices[0].tensor().dtype() == DType::Bool &&
-      values.numel() == 1) {
+      (values.numel() == 1 || values.rank() + indices[0].tensor().rank() <= self.rank())) {
     return putWhere(self, indices[0].tensor(), values, call[3].boolean());
   }
   const Selection selection(self.shape(), indices);
   const Shape shape = selection.shape();
-  if (broadcastShapes(values.shape(), shape) != shape) {
-    fail("cannot broadcast values of shape {} to {}", str(values.shape()), str(shape));
-  }
+  requireBroadcast(values, shape);
   if (numel(shape) == 0) return copyOf(self);
   return update(
       self, shape, [&](const Indices& at) { return selection.locate(at); },

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ops/families.h"
+#include "ops/movement.h"
 #include "ops/statistics.h"
 
 namespace frit {
@@ -217,8 +218,9 @@ Operand::List batchNorm(const Call& call) {
 Operand::List batchNormInPlace(const Call& call) {
   Operand::List results = batchNorm(call);
   for (const size_t running : {3, 4}) {
-    if (call[5].boolean() && !call[running].isNone())
+    if (call[5].boolean() && !call[running].isNone()) {
       call.op("aten::copy_", {call[running], results[running]});
+    }
   }
   results.resize(3);
   return results;
@@ -231,8 +233,11 @@ void registerBatchNorms(Registrar& ops) {
   };
   const char* const full =
       "Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps";
-  add("batch_norm", fmt::format("{}, bool cudnn_enabled", full).c_str(),
-      [](const Call& call) { return batchNormInPlace(call)[0]; });
+  add("batch_norm", fmt::format("{}, bool cudnn_enabled", full).c_str(), [](const Call& call) {
+    // This form alone takes an empty input of any rank.
+    const StageRef input = call[0].tensor();
+    return input.numel() == 0 ? copyOf(input) : batchNormInPlace(call)[0];
+  });
   add("native_batch_norm", full, batchNormInPlace);
   add("_native_batch_norm_legit", full, batchNormInPlace);
   add("_native_batch_norm_legit_functional", full, batchNorm);

@@ -1,7 +1,7 @@
 // Reductions over some dimensions of a tensor, from which many ops are composed.
 #pragma once
 
-#include "ops/elements.h"
+#include "ops/composing.h"
 
 namespace frit {
 

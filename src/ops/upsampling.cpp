@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "ops/elements.h"
+#include "ops/composing.h"
 #include "ops/families.h"
 #include "ops/movement.h"
 #include "ops/windows.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "ops/elements.h"
+#include "ops/composing.h"
 #include "ops/families.h"
 #include "ops/movement.h"
 

@@ -1,4 +1,4 @@
-#include "ops/elements.h"
+#include "ops/composing.h"
 
 #include "base/error.h"
 
@@ -32,6 +32,12 @@ StageRef floatingTensor(const Operand& operand) {
 void requireMultipliable(const StageRef& left, const StageRef& right) {
   if (left.dtype() != right.dtype() || !(isFloating(left.dtype()) || isInteger(left.dtype()))) {
     fail("cannot multiply {} by {}", name(left.dtype()), name(right.dtype()));
+  }
+}
+
+void requireBroadcast(const StageRef& tensor, const Shape& shape) {
+  if (broadcastShapes(tensor.shape(), shape) != shape) {
+    fail("cannot broadcast {} to {}", str(tensor.shape()), str(shape));
   }
 }
 

@@ -18,6 +18,8 @@ StageRef plainTensor(const Operand& operand);
 StageRef floatingTensor(const Operand& operand);
 /// Fails unless the factors of a contraction have one dtype, which is numeric.
 void requireMultipliable(const StageRef& left, const StageRef& right);
+/// Fails unless `tensor` broadcasts to `shape`.
+void requireBroadcast(const StageRef& tensor, const Shape& shape);
 /// The dtype for positions below `count`. Int32 makes faster kernels.
 DType positionType(int64_t count);
 
