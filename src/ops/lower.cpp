@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "ops/lowering.h"
@@ -78,8 +79,18 @@ class GraphWalker {
 
  private:
   /// Lowers a node that is about the graph's structure, or reads attributes, and so is not in the registry.
-  using Primitive = void (*)(GraphWalker&, const ir::Node&, Operand::List&);
+  using Primitive = void (GraphWalker::*)(const ir::Node&, Operand::List&);
   static Primitive findPrimitive(const ir::Node& node);
+  void runConstant(const ir::Node& node, Operand::List& operands);
+  void runConstruct(const ir::Node& node, Operand::List& operands);
+  void runUnpack(const ir::Node& node, Operand::List& operands);
+  void runIdentity(const ir::Node& node, Operand::List& operands);
+  void runGuard(const ir::Node& node, Operand::List& operands);
+  void runSubgraph(const ir::Node& node, Operand::List& operands);
+  void runIf(const ir::Node& node, Operand::List& operands);
+  void runChunk(const ir::Node& node, Operand::List& operands);
+  void runConcat(const ir::Node& node, Operand::List& operands);
+  void runFormat(const ir::Node& node, Operand::List& operands);
 
   void defineInputs(const std::vector<Operand>& arguments);
   Operand admit(const Operand& input);
@@ -100,67 +111,79 @@ class GraphWalker {
 };
 
 GraphWalker::Primitive GraphWalker::findPrimitive(const ir::Node& node) {
-  using Walker = GraphWalker;
-  using List = Operand::List;
-  constexpr Primitive kConstruct = [](Walker& walker, const ir::Node& node, List& operands) {
-    checkListNesting(operands);
-    walker.defineEach(node.outputs, {Operand(std::move(operands))});
-  };
-  constexpr Primitive kUnpack = [](Walker& walker, const ir::Node& node, List& operands) {
-    if (operands.size() != 1) fail("expected 1 operand, got {}", operands.size());
-    walker.defineEach(node.outputs, operands[0].list());
-  };
-  // The fallback behind a guard is not printed, and Frit takes any types.
-  constexpr Primitive kPassGuard = [](Walker& walker, const ir::Node& node, List& operands) {
-    if (node.outputs.size() == 1) operands.clear();
-    operands.emplace_back(true);
-    walker.defineEach(node.outputs, operands);
-  };
-  constexpr Primitive kInline = [](Walker& walker, const ir::Node& node, List& operands) {
-    if (node.blocks.size() != 1) fail("its subgraph is missing");
-    walker.enter(node, node.blocks[0], operands);
-  };
   static const std::unordered_map<std::string_view, Primitive> kPrimitives{
-      {"prim::Constant",
-       [](Walker& walker, const ir::Node& node, List&) { walker.define(node, attributeOf(node, "value")); }},
-      {"prim::ListConstruct", kConstruct},
-      {"prim::TupleConstruct", kConstruct},
-      {"prim::ListUnpack", kUnpack},
-      {"prim::TupleUnpack", kUnpack},
-      // Those that give tensors are inputs, so this one gives a module.
-      {"prim::GetAttr", [](Walker& walker, const ir::Node& node, List&) { walker.define(node, {}); }},
-      {"prim::profile", [](Walker& walker, const ir::Node& node,
-                           List& operands) { walker.defineEach(node.outputs, operands); }},
-      {"prim::TypeCheck", kPassGuard},
-      {"prim::RequiresGradCheck", kPassGuard},
-      {"prim::TensorExprDynamicGuard", kPassGuard},
-      {"prim::TensorExprGroup", kInline},
-      {"prim::FusionGroup", kInline},
-      {"prim::DifferentiableGraph", kInline},
-      {"prim::If",
-       [](Walker& walker, const ir::Node& node, List& operands) {
-         if (operands.size() != 1 || node.blocks.size() != 2) fail("expected a condition and two blocks");
-         walker.enter(node, node.blocks[operands[0].boolean() ? 0 : 1], {});
-       }},
-      {"prim::ConstantChunk",
-       [](Walker& walker, const ir::Node& node, List& operands) {
-         operands.insert(operands.end(), {attributeOf(node, "chunks"), attributeOf(node, "dim")});
-         const Operand chunks = walker.lowering_.apply("aten::chunk", operands);
-         walker.lowering_.commit(chunks, node.op, node.line);
-         walker.defineEach(node.outputs, chunks.list());
-       }},
-      {"prim::FusedConcat",
-       [](Walker& walker, const ir::Node& node, List& operands) {
-         walker.define(node,
-                       walker.lowering_.apply("aten::cat", {Operand(operands), attributeOf(node, "dim")}));
-       }},
-      {"aten::format",
-       [](Walker& walker, const ir::Node& node, List& operands) {
-         walker.define(node, operands.empty() ? Operand() : operands[0]);
-       }},
+      {"prim::Constant", &GraphWalker::runConstant},
+      {"prim::GetAttr",
+       &GraphWalker::runConstant},  // Of a module, which is None. Those of tensors are inputs.
+      {"prim::ListConstruct", &GraphWalker::runConstruct},
+      {"prim::TupleConstruct", &GraphWalker::runConstruct},
+      {"prim::ListUnpack", &GraphWalker::runUnpack},
+      {"prim::TupleUnpack", &GraphWalker::runUnpack},
+      {"prim::profile", &GraphWalker::runIdentity},
+      {"prim::TypeCheck", &GraphWalker::runGuard},
+      {"prim::RequiresGradCheck", &GraphWalker::runGuard},
+      {"prim::TensorExprDynamicGuard", &GraphWalker::runGuard},
+      {"prim::TensorExprGroup", &GraphWalker::runSubgraph},
+      {"prim::FusionGroup", &GraphWalker::runSubgraph},
+      {"prim::DifferentiableGraph", &GraphWalker::runSubgraph},
+      {"prim::If", &GraphWalker::runIf},
+      {"prim::ConstantChunk", &GraphWalker::runChunk},
+      {"prim::FusedConcat", &GraphWalker::runConcat},
+      {"aten::format", &GraphWalker::runFormat},
   };
   const auto found = kPrimitives.find(node.op);
   return found == kPrimitives.end() ? nullptr : found->second;
+}
+
+void GraphWalker::runConstant(const ir::Node& node, Operand::List& /*operands*/) {
+  define(node, attributeOf(node, "value"));
+}
+
+void GraphWalker::runConstruct(const ir::Node& node, Operand::List& operands) {
+  checkListNesting(operands);
+  defineEach(node.outputs, {Operand(std::move(operands))});
+}
+
+void GraphWalker::runUnpack(const ir::Node& node, Operand::List& operands) {
+  if (operands.size() != 1) fail("expected 1 operand, got {}", operands.size());
+  defineEach(node.outputs, operands[0].list());
+}
+
+void GraphWalker::runIdentity(const ir::Node& node, Operand::List& operands) {
+  defineEach(node.outputs, operands);
+}
+
+/// Every guard passes: the fallback behind it is not printed, and Frit takes any types.
+void GraphWalker::runGuard(const ir::Node& node, Operand::List& operands) {
+  if (node.outputs.size() == 1) operands.clear();
+  operands.emplace_back(true);
+  defineEach(node.outputs, operands);
+}
+
+void GraphWalker::runSubgraph(const ir::Node& node, Operand::List& operands) {
+  if (node.blocks.size() != 1) fail("its subgraph is missing");
+  enter(node, node.blocks[0], operands);
+}
+
+void GraphWalker::runIf(const ir::Node& node, Operand::List& operands) {
+  if (operands.size() != 1 || node.blocks.size() != 2) fail("expected a condition and two blocks");
+  enter(node, node.blocks[operands[0].boolean() ? 0 : 1], {});
+}
+
+void GraphWalker::runChunk(const ir::Node& node, Operand::List& operands) {
+  operands.insert(operands.end(), {attributeOf(node, "chunks"), attributeOf(node, "dim")});
+  const Operand chunks = lowering_.apply("aten::chunk", operands);
+  lowering_.commit(chunks, node.op, node.line);
+  defineEach(node.outputs, chunks.list());
+}
+
+void GraphWalker::runConcat(const ir::Node& node, Operand::List& operands) {
+  define(node, lowering_.apply("aten::cat", {Operand(operands), attributeOf(node, "dim")}));
+}
+
+/// Scripts format only the messages of exceptions, for which the pattern will do.
+void GraphWalker::runFormat(const ir::Node& node, Operand::List& operands) {
+  define(node, operands.empty() ? Operand() : operands[0]);
 }
 
 void GraphWalker::defineInputs(const std::vector<Operand>& arguments) {
@@ -216,14 +239,16 @@ void GraphWalker::runNode(const ir::Node& node) {
   operands.reserve(node.inputs.size());
   for (const ir::ValueId id : node.inputs) operands.push_back(values_[id].value_or(Operand()));
   if (primitive != nullptr) {
-    primitive(*this, node, operands);
+    (this->*primitive)(node, operands);
     return;
   }
+  if (operands.empty() || outOfPlaceName(node.op).empty()) {
+    define(node, applyAsAnnotated(node, std::move(operands)));
+    return;
+  }
+  const Operand result = lowering_.apply(node.op, operands);
   // A trace updates sizes in place, as in `width += 1`.
-  const bool writesNumber =
-      !operands.empty() && operands[0].isNumber() && node.op.ends_with('_') && !node.op.ends_with("__");
-  const Operand result = applyAsAnnotated(node, std::move(operands));
-  if (writesNumber) values_[node.inputs[0]] = result;
+  if (operands[0].isNumber()) values_[node.inputs[0]] = result;
   define(node, result);
 }
 
