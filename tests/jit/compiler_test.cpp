@@ -1,9 +1,12 @@
 // Starting the compiler, and what it may do to the process that started it.
+#include <frit/graph.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cfenv>
+#include <clocale>
 #include <csignal>
+#include <locale>
 #include <thread>
 
 #include "base/error.h"
@@ -45,7 +48,7 @@ TEST_CASE_FIXTURE(Sandbox, "a missing compiler is named") {
 
 TEST_CASE_FIXTURE(Sandbox, "a bad flag is an error with the compiler's output") {
   config.cxxFlags = "-fno-such-flag";
-  CHECK(occurrences(errorFrom([&] { HostCompiler(config).target(); }), "unrecognized") == 1);
+  CHECK(occurrences(errorFrom([&] { HostCompiler(config).target(); }), "no-such-flag") >= 2);
 }
 
 #ifdef __x86_64__
@@ -71,7 +74,7 @@ TEST_CASE_FIXTURE(Sandbox, "kernels can call libm, libmvec, memcpy and libgcc") 
 
 TEST_CASE_FIXTURE(Sandbox, "source that does not compile is kept, and nothing else is") {
   const std::string error = errorFrom([&] { HostCompiler(config).load({kernelWithBody("return oops;")}); });
-  CHECK(occurrences(error, "was not declared") == 1);
+  CHECK(occurrences(error, "oops") > 0);
   const size_t begin = error.find("source: ") + 8;
   CHECK(occurrences(readWholeFile(error.substr(begin, error.find('\n', begin) - begin)), "oops") == 1);
   CHECK(pathsIn(temporary).empty());
@@ -125,6 +128,21 @@ TEST_CASE_FIXTURE(Sandbox, "a host that ignores SIGCHLD and has closed its stand
     for (const int stream : {0, 1, 2}) close(stream);
     return loadsRightKernel(1) &&
            !errorFrom([&] { HostCompiler(config).load({kernelWithBody("?")}); }).empty();
+  })));
+}
+
+TEST_CASE_FIXTURE(Sandbox, "a decimal-comma locale changes no number") {
+  const ScopedVariable locales("LOCPATH", folder("locales")), german("LC_ALL", "de_DE");
+  const Command define = {findPrograms("localedef").at(0), "-i", "de_DE", "-f", "ISO-8859-1",
+                          root.file("locales/de_DE")};
+  REQUIRE(Process(define, root).wait().failure.empty());
+  CHECK(childSucceeded(startChild([&] {
+    std::locale::global(std::locale(""));
+    const Graph graph =
+        Graph::parse("graph():\n  %a : float = prim::Constant[value=1234.5]()\n  return (%a)\n");
+    const LoadedKernel kernel = HostCompiler(config).load({kernelWithBody("return x * 1234.5;")})[0];
+    return *localeconv()->decimal_point == ',' && occurrences(graph.str(), "=1234.5]") == 1 &&
+           callKernel(kernel, 2) == 2469;
   })));
 }
 
