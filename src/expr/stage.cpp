@@ -77,7 +77,7 @@ StageRef constantStage(const Tensor& tensor) {
 
 StageRef compute(Shape shape, const ComputeBody& body) {
   numel(shape);
-  Stage stage{.shape = shape, .domain = std::move(shape)};
+  Stage stage{.shape = shape, .domain = shape};
   stage.body = body(variables(stage.shape));
   return finishStage(std::move(stage));
 }
@@ -120,11 +120,7 @@ StageRef fold(Shape shape, const Shape& extents, const ComputeBody& initial,
 
 StageRef scan(Shape shape, int axis, const Expr& initial,
               const std::function<Expr(const Expr&, const Indices&)>& step) {
-  Stage stage{.kind = Stage::Kind::Scan,
-              .shape = shape,
-              .domain = std::move(shape),
-              .initial = initial,
-              .axis = axis};
+  Stage stage{.kind = Stage::Kind::Scan, .shape = shape, .domain = shape, .initial = initial, .axis = axis};
   stage.body = cast(step(carryOf(initial), variables(stage.shape)), initial.dtype());
   return finishStage(std::move(stage));
 }
