@@ -62,6 +62,7 @@ sanitize-short:
 
 # Each tests/fuzz/NAME.cpp starts from the inputs in tests/fuzz/NAME/, if any. Findings land in build-fuzz/.
 fuzz:
+	$(if $(wildcard tests/fuzz/*.cpp),,$(error tests/fuzz has no entry point))
 	@tools/setup.sh build fuzz
 	$(call configure,build-fuzz,-DCMAKE_CXX_COMPILER=clang++ -DFRIT_FUZZ=ON -DFRIT_SANITIZE=address$(comma)undefined)
 	$(call build,build-fuzz,fuzzers)
