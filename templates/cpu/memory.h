@@ -151,6 +151,28 @@ FRIT_INLINE void storeBytes(void* first, vec<u64, 2> bytes, i64 count) {
   }
 }
 
+/// Writes the first `count` words in pieces, because AVX2's masked store is microcoded on AMD processors.
+template <class V>
+FRIT_INLINE void storeWords(void* first, V words, i64 count) {
+  using Four = vec<u32, 4>;
+  u32* next = (u32*)first;
+  Four rest = part<Four>(words);
+  if constexpr (kLanes<V> == 8) {
+    if (count > 4) {
+      FRIT_AT(Four, next) = rest;
+      rest = __builtin_shufflevector(words, words, 4, 5, 6, 7);
+      next += 4, count -= 4;
+    }
+  }
+  if (count & 4) FRIT_AT(Four, next) = rest;
+  if (count & 2) {
+    FRIT_AT(u64, next) = part<u64>(rest);
+    rest = __builtin_shufflevector(rest, rest, 2, 3, 2, 3);
+    next += 2;
+  }
+  if (count & 1) FRIT_AT(u32, next) = rest[0];
+}
+
 #endif
 
 /// Lanes outside the mask are 0, and their addresses need not be valid.
@@ -206,13 +228,11 @@ FRIT_INLINE void store(E* p, V x, i64 count) {
 #if FRIT_AVX == 512
     storeLanes(p, x, (1u << count) - 1);
 #else
-    using S = Stored<E, V>;
-    if constexpr (FRIT_AVX && sizeof(E) >= 4) {
-      asm("vmaskmovps %1, %2, %0"
-          : "+m"(FRIT_AT(S, p))
-          : "x"(encode<E>(x)), "x"(firstLanes<Signed<S>>(count)));
+    auto stored = padded(encode<E>(x));
+    if constexpr (sizeof(E) >= 4) {
+      storeWords(p, vec<u32, sizeof(stored) / 4>(stored), count * (sizeof(E) / 4));
     } else {
-      storeBytes<sizeof(S)>(p, vec<u64, 2>(padded(encode<E>(x))), count * sizeof(E));
+      storeBytes<sizeof(Stored<E, V>)>(p, vec<u64, 2>(stored), count * sizeof(E));
     }
 #endif
   }
