@@ -95,12 +95,16 @@ FRIT_INLINE V shiftRight(V x, V count) {
 }
 
 // Sets `result` by the single or double form of an AVX instruction.
+#if FRIT_AVX
 #define FRIT_FLOAT_ASM(instruction, operands, result, ...)        \
   if constexpr (kIsSingle<V>) {                                   \
     asm(instruction "ps " operands : "=v"(result) : __VA_ARGS__); \
   } else {                                                        \
     asm(instruction "pd " operands : "=v"(result) : __VA_ARGS__); \
   }
+#else
+#define FRIT_FLOAT_ASM(...)  // clang checks operands even in a discarded branch.
+#endif
 
 /// One instruction on x86. A NaN in x is kept, and one in the limit is ignored.
 template <class V>
@@ -224,14 +228,16 @@ template <class V>
 FRIT_INLINE V fromHalf(vec<u16, kLanes<V>> half) {
   if constexpr (kLanes<V> == 1) {
     return fromHalf<vec<f32, 4>>(vec<u16, 4>{half})[0];
-  } else if constexpr (FRIT_AVX != 0) {
+  } else {
+#if FRIT_AVX
     V result;
     asm("vcvtph2ps %1, %0" : "=v"(result) : "v"(padded(half)));
     return result;
-  } else {
+#else
     auto bits = resize<Unsigned<V>>(half);
     V size = V((bits & 0x7fff) << 13) * 0x1p112f;
     return V(bitsOf(size) | (Unsigned<V>(size > 65504.f) & 0x7f800000) | (bits & 0x8000) << 16);
+#endif
   }
 }
 
@@ -241,12 +247,14 @@ FRIT_INLINE vec<u16, kLanes<V>> toHalf(V x) {
   using Half = vec<u16, kLanes<V>>;
   if constexpr (kLanes<V> == 1) {
     return toHalf(vec<f32, 4>{x})[0];
-  } else if constexpr (FRIT_AVX != 0) {
+  } else {
+#if FRIT_AVX
     decltype(padded(Half{})) result;
     asm("vcvtps2ph $8, %1, %0" : "=v"(result) : "v"(x));
     return part<Half>(result);
-  } else {
+#else
     return resize<Half>((bitsOf(x * 0x1p-112f) >> 13 & 0x7fff) | (bitsOf(x) >> 16 & 0x8000));
+#endif
   }
 }
 
