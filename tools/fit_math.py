@@ -67,10 +67,10 @@ def root_tolerance(tail: mp.mpf, bits: int) -> mp.mpf:
 
 
 def fit_erf(bits: int, terms: int, limit: int) -> Fit:
-    """1 - erfc(x)^(1/4) = x / (2 sqrt pi) + x^2 p(x)"""
+    """4 (1 - erfc(x)^(1/4)) = x + x p(x)"""
     return Fit(
-        lambda x: (1 - mp.root(mp.erfc(x), 4) - x / (2 * mp.sqrt(mp.pi))) / x**2,
-        lambda x: root_tolerance(mp.erfc(x), bits) / x**2,
+        lambda x: 4 * (1 - mp.root(mp.erfc(x), 4)) / x - 1,
+        lambda x: 4 * root_tolerance(mp.erfc(x), bits) / x,
         0,
         limit,
         terms,
@@ -90,8 +90,8 @@ FITS = {
     "tanh64": fit_coth(53, 5, scale=1),
     "log32": fit_log(24, 3),
     "log64": fit_log(53, 7),
-    "erf32": fit_erf(24, 9, limit=4),
-    "erf64": fit_erf(53, 24, limit=6),
+    "erf32": fit_erf(24, 10, limit=4),
+    "erf64": fit_erf(53, 25, limit=6),
     "gelu32": fit_gelu(24, 9),
 }
 

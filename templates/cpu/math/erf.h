@@ -1,31 +1,30 @@
-// erf |x| = 1 - (1 - w)^4, where w is a polynomial in |x|. The fourth root of erfc falls gently enough for
-// one polynomial to cover the whole range, with no exponential or division.
-// needs: math/common.h
+// erf |x| = 1 - (1 - w / 4)^4, where w is a polynomial in |x|. The fourth root of erfc falls gently enough
+// for one polynomial to cover the whole range, with no exponential or division. needs: math/common.h
 
 namespace frit {
 
 template <class V>
 FRIT_INLINE V erf(V x) {
   V size = atMost(abs(x), (kIsSingle<V> ? 4 : 6) - V{});
-  V w;
+  V excess;
   if constexpr (kIsSingle<V>) {
-    w = longPolynomial(size, /*fit erf32*/ -2.715453e-06f, 3.5523914e-05f, -1.2721398e-04f, -2.2962276e-04f,
-                       1.98338e-03f, 1.1844175e-03f, -1.860852e-02f, -1.5466029e-02f, 1.1936647e-01f);
+    excess = longPolynomial(size, /*fit erf32*/ -1.0826567e-05f, 1.4160748e-04f, -5.0607015e-04f,
+                            -9.2699484e-04f, 7.948603e-03f, 4.721873e-03f, -7.4424595e-02f, -6.1867118e-02f,
+                            4.774663e-01f, 1.2837915e-01f);
   } else {
-    w = longPolynomial(
-        size, /*fit erf64*/ 5.03875494019138e-17, -2.828298111206159e-15, 7.402565026795236e-14,
-        -1.1991462437522405e-12, 1.3452556085615387e-11, -1.1074747698659022e-10, 6.908335374911506e-10,
-        -3.312536137553799e-09, 1.21245023894989e-08, -3.209260921498885e-08, 4.8566796305415505e-08,
-        2.9135160644969665e-08, -3.662777458033948e-07, 8.753243578456982e-07, -1.1301750167842354e-06,
-        -5.009478854819371e-07, 2.941913427005212e-05, -1.2168169493612013e-04, -2.167592170092233e-04,
-        1.946241289038901e-03, 1.2220128878235113e-03, -1.8626447004359708e-02, -1.5462231328475273e-02,
-        1.1936620731892546e-01);
+    excess = longPolynomial(
+        size, /*fit erf64*/ 1.9946858914553513e-16, -1.120177281494886e-14, 2.9332522082911765e-13,
+        -4.753739372168844e-12, 5.335172858416826e-11, -4.3937414849391843e-10, 2.741542469526647e-09,
+        -1.3147416126506108e-08, 4.811346390279852e-08, -1.2721646407192716e-07, 1.9147616497224252e-07,
+        1.2199212777733877e-07, -1.4737015727721774e-06, 3.512177220528171e-06, -4.531699150442932e-06,
+        -1.9950043680377583e-06, 1.1767106674165384e-04, -4.867241758914939e-04, -8.670377917706433e-04,
+        7.784965392000659e-03, 4.888051510033695e-03, -7.450578801283743e-02, -6.18489253141928e-02,
+        4.774648292757104e-01, 1.283791670955125e-01);
   }
-  constexpr Lane<V> slope = 0.28209479177387814;  // 1 / (2 sqrt pi)
-  w = fma(size, slope - V{}, size * size * w);
-  // 1 - (1 - w)^2, twice, in a form that keeps small values exact.
-  w = fma(-w, w, w + w);
-  return withSignOf(fma(-w, w, w + w), x);
+  // Each step adds a correction to its input, so small values keep their precision.
+  V w = fma(size, excess, size);
+  w = fma(w * -0.125f, w, w);
+  return withSignOf(fma(w * -0.25f, w, w), x);
 }
 
 }  // namespace frit
