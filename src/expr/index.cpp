@@ -109,6 +109,12 @@ bool Index::uses(int variable) const {
   });
 }
 
+bool Index::dependsOnData() const {
+  return std::ranges::any_of(terms_, [](const Term& term) {
+    return term.data || (term.digit && term.digit->value.dependsOnData());
+  });
+}
+
 Range Index::range() const {
   Range range{constant_, constant_};
   for (const Term& term : terms_) {

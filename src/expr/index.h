@@ -46,6 +46,7 @@ class Index {
   int64_t coefficient(int variable) const;
   /// Looks inside other atoms too. An index that depends on data may use any variable.
   bool uses(int variable) const;
+  bool dependsOnData() const;
   Range range() const;
   uint64_t hash() const;
   std::string str() const;

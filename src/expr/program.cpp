@@ -14,15 +14,17 @@ class Signature {
     words_.reserve(128);
     add(stage.kind, stage.dtype, Scalar::ofReal(stage.quantization.scale).bits, stage.quantization.zeroPoint,
         stage.argument, stage.combine, stage.contraction, stage.axis, stage.accumulate,
-        stage.base ? stage.base->id : -1, positionOf(stage.initial.node()), positionOf(stage.body.node()),
+        positionOf(stage.initial.node()), positionOf(stage.body.node()),
         stage.tensor ? reinterpret_cast<intptr_t>(stage.tensor->data()) : 0);
+    if (stage.base) add(stage.base->digest.low, stage.base->digest.high);
     for (const Shape* sizes : {&stage.shape, &stage.domain, &stage.strides}) {
       add(sizes->size());
       words_.insert(words_.end(), sizes->begin(), sizes->end());
     }
     for (const Index& index : stage.target) addIndex(index);
     for (const Node* node : nodes) {
-      add(node->op, node->dtype, node->stage ? node->stage->id : node->value.bits);
+      add(node->op, node->dtype, node->value.bits);
+      if (node->stage) add(node->stage->digest.low, node->stage->digest.high);
       for (const Expr& operand : node->operands) add(positionOf(operand.node()));
       for (const Index& index : node->indices) addIndex(index);
     }
@@ -76,7 +78,8 @@ void Program::add(const StageRef& stage, int origin) {
     pending.pop_back();
     if (top->id >= 0) continue;
 
-    const auto [entry, isNew] = ids_.try_emplace(Signature(*top, nodes).digest(), stages_.size());
+    top->digest = Signature(*top, nodes).digest();
+    const auto [entry, isNew] = ids_.try_emplace(top->digest, stages_.size());
     top->id = entry->second;
     top->origin = origin;
     if (isNew) stages_.push_back(top);
@@ -84,7 +87,14 @@ void Program::add(const StageRef& stage, int origin) {
   }
 }
 
-std::string Program::locate(int origin) const {
+void Program::fold(int id, const Tensor& value) {
+  const StageRef constant = constantStage(value);
+  constant->id = id;
+  constant->digest = stages_[id]->digest;
+  stages_[id] = constant;
+}
+
+std::string locate(const std::string& file, const std::vector<Origin>& origins, int origin) {
   if (origin < 0) return "the graph";
   const auto& [op, line] = origins.at(origin);
   if (line == 0) return op;

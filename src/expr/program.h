@@ -16,6 +16,9 @@ struct Origin {
   int line = 0;
 };
 
+/// As "aten::add (graph.ir:7)".
+std::string locate(const std::string& file, const std::vector<Origin>& origins, int origin);
+
 /// The graph mutates an argument, which must hold `value` after the call.
 struct WriteBack {
   StageRef input;
@@ -34,8 +37,9 @@ class Program {
   void add(const StageRef& stage, int origin);
   /// By id. A stage reads only earlier ones. Some may be dead.
   const std::vector<StageRef>& stages() const { return stages_; }
-  /// As "aten::add (graph.ir:7)".
-  std::string locate(int origin) const;
+  /// Replaces a stage, in `stages` only, by its known value.
+  void fold(int id, const Tensor& value);
+  std::string locate(int origin) const { return frit::locate(file, origins, origin); }
 
   std::string file;
   std::vector<Origin> origins;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/hash.h"
 #include "expr/expr.h"
 
 namespace frit {
@@ -48,6 +49,7 @@ struct Stage {
   // Set by Program::add.
   mutable int id = -1;      ///< The position in Program::stages of this stage, or of an equal one.
   mutable int origin = -1;  ///< The position in Program::origins of the op that made it.
+  mutable Digest digest;    ///< Of its definition and all that it reads.
 };
 
 /// A handle on a stage: the tensor type that ops are lowered with. A default StageRef is null.

@@ -1,0 +1,43 @@
+// Runs a map, a reduction, a scan or a scatter.
+#pragma once
+
+#include "backend/cpu/abi.h"
+#include "backend/cpu/step.h"
+#include "backend/cpu/tuning.h"
+
+namespace frit::cpu {
+
+/// Where a form starts, as a base address of the call and an offset from it.
+Slot slotOf(const Schedule& schedule, const Form& form, DType dtype);
+
+class LoopStep : public Step {
+ public:
+  LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext& context);
+  LoopStep(const LoopStep&) = delete;
+  LoopStep& operator=(const LoopStep&) = delete;
+
+  void run(char* const* bases) const override;
+
+ private:
+  struct WalkData {
+    Shape extents;
+    Shape strides;
+  };
+
+  void describeMemory(const FusedKernel& kernel, const Choice& choice, const Schedule& schedule);
+  void chooseTiles(const FusedKernel& kernel, const Choice& choice);
+  void chooseChunks(const FusedKernel& kernel, const Choice& choice);
+
+  LoadedKernel function_;
+  Params params_{};
+  std::vector<Slot> slots_;
+  Shape scalars_;
+  WalkData planes_;
+  WalkData loops_;
+  std::vector<std::pair<int64_t, int64_t>> phases_;  ///< The first task of each, and how many it has.
+  int64_t scratchBytes_ = 0;
+  bool parallel_ = false;
+  std::vector<std::string> failures_;
+};
+
+}  // namespace frit::cpu

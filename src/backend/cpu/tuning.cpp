@@ -1,0 +1,191 @@
+#include "backend/cpu/tuning.h"
+
+#include <algorithm>
+
+namespace frit::cpu {
+namespace {
+
+/// Below this many elements, a kernel that serves only some strides is not worth compiling.
+constexpr int64_t kMinSpecialisedSize = 4096;
+/// The longest row whose intermediate values stay in the second-level cache.
+constexpr int64_t kMaxKeptRow = 32768;
+/// What a load or store costs when it goes lane by lane.
+constexpr int kStridedCost = 10;
+
+bool isPlainAccess(const Instruction& instruction) {
+  return instruction.isAccess() && instruction.operands[0] < 0 && instruction.operands[1] < 0;
+}
+
+/// The estimated cost of a reduction, for each element, with the lanes along `axis`.
+double costAlong(const FusedKernel& kernel, int axis, int lanes) {
+  const int64_t extent = kernel.extents[axis];
+  const bool isReduced = axis >= static_cast<int>(kernel.parallelAxes);
+  double body = 0;
+  double perRow = 0;
+  for (const Instruction& instruction : kernel.code) {
+    if (instruction.op == Op::Reduce && isReduced) perRow += 24;
+    if (!instruction.inLoop) continue;
+    const bool strided = instruction.isAccess() && std::abs(kernel.forms[instruction.slot].strides[axis]) > 1;
+    body += strided ? kStridedCost : std::max(facts(instruction.op).cost, 1);
+  }
+  return (body * static_cast<double>(ceilDivide(extent, lanes)) + perRow) / static_cast<double>(extent);
+}
+
+AxisRoles assignAxes(const FusedKernel& kernel, int lanes) {
+  const int parallel = static_cast<int>(kernel.parallelAxes);
+  const int last = static_cast<int>(kernel.extents.size()) - 1;
+  AxisRoles roles{.lane = parallel - 1, .row = parallel - 2, .step = last >= parallel ? last : -1};
+  if (roles.step >= 0 && kernel.kind != FusedKernel::Kind::Serial &&
+      (parallel == 0 || costAlong(kernel, last, lanes) <= costAlong(kernel, parallel - 1, lanes))) {
+    return {.lane = last, .row = parallel - 1, .step = last};
+  }
+  roles.row = std::max(roles.row, -1);
+  // In a map, an operand that is contiguous along another axis makes that axis the rows.
+  for (const Instruction& instruction : kernel.code) {
+    if (roles.step >= 0 || instruction.op != Op::Load || !isPlainAccess(instruction)) continue;
+    const Form& form = kernel.forms[instruction.slot];
+    const auto unit = std::ranges::find(form.strides, 1);
+    if (unit != form.strides.end() && std::abs(form.strides[roles.lane]) > 1) {
+      roles.row = static_cast<int>(unit - form.strides.begin());
+      break;
+    }
+  }
+  return roles;
+}
+
+SlotTuning classify(const FusedKernel& kernel, const Instruction& instruction, const AxisRoles& axes) {
+  const Form& form = kernel.forms[instruction.slot];
+  const int64_t stride = axes.lane < 0 ? 1 : form.strides[axes.lane];
+  if (stride == 0) return {Lanes::Uniform};
+  if (instruction.op == Op::Index) return {Lanes::Strided};
+  if (stride == 1) return {Lanes::Unit};
+  if (numel(kernel.extents) < kMinSpecialisedSize) return {Lanes::Strided};
+  if (stride >= -1 && stride <= kTinyExtent) return {Lanes::Every, static_cast<int>(stride)};
+  const bool transposes = axes.step < 0 && instruction.op == Op::Load && isPlainAccess(instruction) &&
+                          strideAlong(form, axes.row) == 1 && kernel.extents[axes.row] >= 8;
+  return {transposes ? Lanes::Transposed : Lanes::Strided};
+}
+
+/// Links the stores that an unrolled axis left, where together they write consecutive elements.
+void interleaveStores(const FusedKernel& kernel, std::vector<SlotTuning>& slots) {
+  const std::vector<int> passes = passesBefore(kernel.code);
+  const auto storeAt = [&](const Instruction& first, int64_t distance) {
+    const Form& form = kernel.forms[first.slot];
+    for (const Instruction& other : kernel.code) {
+      if (other.op != Op::Store || !isPlainAccess(other)) continue;
+      if (passes[&other - kernel.code.data()] != passes[&first - kernel.code.data()]) continue;
+      const Form& next = kernel.forms[other.slot];
+      if (next.buffer == form.buffer && next.offset == form.offset + distance && next.strides == form.strides) return other.slot;
+    }
+    return -1;
+  };
+  for (const Instruction& first : kernel.code) {
+    if (first.op != Op::Store || slots[first.slot].stride < 2) continue;
+    std::vector<int> run;
+    for (int distance = 0; distance < slots[first.slot].stride; ++distance) run.push_back(storeAt(first, distance));
+    if (std::ranges::count(run, -1) > 0) continue;
+    for (size_t k = 1; k < run.size(); ++k) {
+      slots[run[k - 1]].nextStore = run[k];
+      slots[run[k]].followsStore = true;
+    }
+  }
+}
+
+/// Marks the slots that are the same in all rows, if that lets a tile compute something costly just once.
+void markSameInAllRows(const FusedKernel& kernel, int rowAxis, Tuning& tuning) {
+  const std::vector<bool> vectors = vectorValues(kernel.code, tuning);
+  std::vector<bool> varies(kernel.code.size());
+  bool pays = false;
+  for (size_t value = 0; value < kernel.code.size(); ++value) {
+    const Instruction& instruction = kernel.code[value];
+    varies[value] = instruction.hasForm() && kernel.forms[instruction.slot].strides[rowAxis] != 0;
+    for (const ValueNumber operand : instruction.operands) varies[value] = varies[value] || (operand >= 0 && varies[operand]);
+    const bool costly = instruction.op == Op::Load ? tuning.slots[instruction.slot].lanes > Lanes::Unit || instruction.operands[0] >= 0
+                                                   : facts(instruction.op).cost >= facts(Op::Div).cost;
+    pays = pays || (costly && vectors[value] && !varies[value]);
+  }
+  for (size_t slot = 0; pays && slot < tuning.slots.size(); ++slot) {
+    tuning.slots[slot].sameInAllRows = kernel.forms[slot].strides[rowAxis] == 0;
+  }
+}
+
+int laneBytes(const Kernel& code, const std::vector<bool>& vectors) {
+  for (size_t value = 0; value < code.size(); ++value) {
+    if (vectors[value] && elementSize(code[value].dtype) == 8) return 8;
+    const bool accumulates = code[value].op == Op::Reduce && elementSize(code[value].dtype) == 8;
+    // A scalar that meets a vector is spread over the lanes.
+    const bool spreads = vectors[value] && !code[value].isAccess() && std::ranges::any_of(code[value].operands, [&](ValueNumber operand) {
+      return operand >= 0 && elementSize(code[operand].dtype) == 8;
+    });
+    if (accumulates || spreads) return 8;
+  }
+  return 4;
+}
+
+/// Whether vectors would be mostly empty, or their lanes' offsets could overflow 32 bits.
+bool prefersScalars(const FusedKernel& kernel, const AxisRoles& axes) {
+  if (kernel.kind == FusedKernel::Kind::Serial && extentAlong(kernel, axes.lane) < kTinyExtent) return true;
+  return std::ranges::any_of(kernel.code, [&](const Instruction& instruction) {
+    return instruction.isAccess() && instruction.operands[0] >= 0 && std::abs(strideAlong(kernel.forms[instruction.slot], axes.lane)) > 1 << 24;
+  });
+}
+
+}  // namespace
+
+std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning) {
+  std::vector<bool> vectors(code.size());
+  for (size_t value = 0; value < code.size(); ++value) {
+    const Instruction& instruction = code[value];
+    bool varies = instruction.hasForm() && tuning.slots[instruction.slot].lanes != Lanes::Uniform;
+    for (const ValueNumber operand : instruction.operands) varies = varies || (operand >= 0 && vectors[operand]);
+    if (instruction.op == Op::Reduce || instruction.op == Op::Carry) varies = !tuning.alongRows;
+    vectors[value] = varies;
+  }
+  return vectors;
+}
+
+int64_t costOf(const Kernel& code) {
+  int64_t cost = 0;
+  for (const Instruction& instruction : code) cost += instruction.isAccess() ? 2 : facts(instruction.op).cost;
+  return cost;
+}
+
+Choice tune(const FusedKernel& kernel, const HostTarget& target) {
+  const AxisRoles axes = assignAxes(kernel, target.vectorBytes / 4);
+  Tuning tuning{.alongRows = axes.step >= 0 && axes.lane == axes.step,
+                .nested = kernel.extents.size() > kernel.parallelAxes + 1,
+                .slots = std::vector<SlotTuning>(kernel.forms.size())};
+  for (const Instruction& instruction : kernel.code) {
+    if (!instruction.hasForm()) continue;
+    tuning.slots[instruction.slot] = classify(kernel, instruction, axes);
+  }
+  interleaveStores(kernel, tuning.slots);
+  const int64_t size = numel(kernel.extents);
+  if (axes.step < 0 && extentAlong(kernel, axes.row) >= 8 && size >= kMinSpecialisedSize) {
+    markSameInAllRows(kernel, axes.row, tuning);
+  }
+
+  const int64_t cost = costOf(kernel.code);
+  const bool scalar = prefersScalars(kernel, axes);
+  tuning.lanes = scalar ? 1 : target.vectorBytes / laneBytes(kernel.code, vectorValues(kernel.code, tuning));
+  tuning.copies = scalar || cost > 160 ? 1 : axes.step >= 0 && cost <= 48 ? 4 : 2;
+
+  const int64_t tasks = tuning.alongRows ? kernel.parallelSize() : kernel.parallelSize() / 512;
+  const bool splits = kernel.kind != FusedKernel::Kind::Serial && tasks < 16 && size >= 1 << 17 &&
+                      kernel.reducedSize() >= (tuning.alongRows ? 1 << 16 : 1 << 7);
+  tuning.keeps = tuning.alongRows && !tuning.nested && kernel.reducedSize() <= kMaxKeptRow;
+  return {std::move(tuning), axes, splits};
+}
+
+Digest keyOf(const Kernel& code, const Tuning& tuning) {
+  const auto& [alongRows, lanes, copies, nested, keeps, slots] = tuning;
+  std::vector<int64_t> words{alongRows, lanes, copies, nested, keeps, static_cast<int64_t>(slots.size())};
+  words.reserve(8 * code.size() + 5 * slots.size());
+  for (const auto& [layout, stride, nextStore, followsStore, sameInAllRows] : slots) {
+    words.insert(words.end(), {static_cast<int64_t>(layout), stride, nextStore, followsStore, sameInAllRows});
+  }
+  for (const Instruction& instruction : code) spell(instruction, words);
+  return digestOf(words);
+}
+
+}  // namespace frit::cpu

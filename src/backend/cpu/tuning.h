@@ -1,0 +1,63 @@
+// Chooses how a fused kernel runs on the CPU. Only the Tuning reaches the kernel's source.
+#pragma once
+
+#include <vector>
+
+#include "fuse/schedule.h"
+#include "jit/host_compiler.h"
+
+namespace frit::cpu {
+
+/// How the elements of one vector lie in memory.
+enum class Lanes : uint8_t {
+  Uniform,     ///< All are the same element.
+  Unit,        ///< Consecutive.
+  Every,       ///< A small stride, which shuffles serve.
+  Strided,     ///< Any other stride.
+  Transposed,  ///< Consecutive from row to row instead, so each tile is first transposed into scratch memory.
+};
+
+struct SlotTuning {
+  Lanes lanes = Lanes::Unit;
+  int stride = 0;        ///< Every.
+  int nextStore = -1;    ///< Every: the slot that stores the next element, if the stores fill all gaps.
+  bool followsStore = false;  ///< It is some slot's `nextStore`.
+  bool sameInAllRows = false;
+};
+
+struct Tuning {
+  /// The lanes lie along the innermost reduced axis. Otherwise they lie along a parallel one, as in a map.
+  bool alongRows = false;
+  int lanes = 1;
+  int copies = 1;       ///< How many vectors one iteration of the main loop handles.
+  bool nested = false;  ///< It has more than one reduced axis.
+  bool keeps = false;   ///< A row fits scratch memory, so costly values are kept for later passes.
+  std::vector<SlotTuning> slots;
+};
+
+/// Which axis plays which part; -1 for none. The other parallel axes are the planes.
+struct AxisRoles {
+  int lane = -1;
+  int row = -1;
+  int step = -1;  ///< The innermost reduced axis.
+};
+
+struct Choice {
+  Tuning tuning;
+  AxisRoles axes;
+  bool splits = false;  ///< There are too few results to keep the cores busy.
+};
+
+Choice tune(const FusedKernel& kernel, const HostTarget& target);
+
+/// Whether each value differs between lanes.
+std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning);
+/// Roughly, the vector instructions for one element of each axis.
+int64_t costOf(const Kernel& code);
+/// Equal only for kernels that print the same.
+Digest keyOf(const Kernel& code, const Tuning& tuning);
+
+inline int64_t extentAlong(const FusedKernel& kernel, int axis) { return axis < 0 ? 1 : kernel.extents[axis]; }
+inline int64_t strideAlong(const Form& form, int axis) { return axis < 0 ? 0 : form.strides[axis]; }
+
+}  // namespace frit::cpu

@@ -1,0 +1,228 @@
+#include "fuse/inlining.h"
+
+#include <algorithm>
+
+#include "fuse/axes.h"
+
+namespace frit {
+namespace {
+
+/// A stage may be computed more than once if all its copies together cost no more than this.
+constexpr int kCheapCost = 8;
+/// A value that stays the same for this many elements in a row is hoisted out of the inner loop for free.
+constexpr int64_t kHoistedRun = 64;
+/// Composed reshapes can double an index at each step.
+constexpr int kMaxIndexTerms = 48;
+
+/// One position, in the variables of a root's domain, at which that root needs a stage.
+struct Use {
+  int root = -1;
+  Indices indices;
+  bool guarded = false;  ///< Only part of the root's domain needs it.
+};
+
+/// What computing one element would take if nothing upstream were stored.
+struct Upstream {
+  int cost = 0;
+  int streams = 1;  ///< Loads from tensors as large as the stage.
+};
+
+int countTerms(const Index& index) {
+  int count = 0;
+  for (const Term& term : index.terms()) count += 1 + (term.digit ? countTerms(term.digit->value) : 0);
+  return count;
+}
+
+bool mentions(const Indices& indices, size_t variable) {
+  return std::ranges::any_of(indices,
+                             [&](const Index& index) { return index.uses(static_cast<int>(variable)); });
+}
+
+/// Kernels unroll tiny axes and share the work between the copies, so the work estimates ignore such axes.
+double sizeWithoutTiny(const Shape& shape) {
+  double size = 1;
+  for (const int64_t extent : shape) size *= extent > kTinyExtent ? static_cast<double>(extent) : 1;
+  return size;
+}
+
+class Inliner {
+ public:
+  Inliner(const StageTable& stages, bool fusing)
+      : stages_(stages),
+        fusing_(fusing),
+        nodes_(stages.size()),
+        costs_(stages.size()),
+        upstream_(stages.size()),
+        updater_(stages.size(), -1),
+        uses_(stages.size()),
+        demands_(stages.size()),
+        roots_(stages.size()) {
+    for (const StageRef& stage : stages) measure(*stage);
+  }
+
+  Roots run(const std::vector<int>& results) {
+    for (const int id : results) demands_[id] = "it is a result";
+    for (size_t id = stages_.size(); id-- > 0;) {
+      if (demands_[id] != nullptr || !uses_[id].empty()) visit(*stages_[id]);
+    }
+    return std::move(roots_);
+  }
+
+ private:
+  void measure(const Stage& stage) {
+    if (isLeaf(stage)) return;
+    nodes_[stage.id] = nodesOf(stage);
+    Upstream total{.streams = 0};
+    for (const Node* node : nodes_[stage.id]) {
+      costs_[stage.id] += facts(node->op).cost + (node->stage && node->operands[0] ? 1 : 0);
+      if (!node->stage) continue;
+      const Upstream& source = upstream_[node->stage->id];
+      if (numel(node->stage->shape) * 2 >= numel(stage.shape)) total.streams += source.streams;
+      total.cost += source.cost;
+    }
+    if (stage.kind != Stage::Kind::Compute) return;
+    upstream_[stage.id] = {std::min(total.cost + costs_[stage.id], kMaxKernelCost),
+                           std::min(total.streams, 2)};
+  }
+
+  void visit(const Stage& stage) {
+    std::vector<Use> uses = distinct(std::move(uses_[stage.id]));
+    const char* reason = whyStore(stage, uses);
+    if (reason == nullptr) {
+      for (const Use& use : uses) passDown(stage, use);
+      return;
+    }
+    for (Use& use : uses) roots_[use.root]->reads.push_back({stage.id, std::move(use.indices)});
+    if (isLeaf(stage)) return;
+    roots_[stage.id] = Root{.reason = reason};
+    if (numel(stage.domain) > 0) passDown(stage, {stage.id, variables(stage.domain)});
+    if (stage.base) {
+      demands_[stage.base->id] = "it is written to";
+      updater_[stage.base->id] = stage.id;
+    }
+  }
+
+  /// Makes the body of `stage`, at one position, part of a root.
+  void passDown(const Stage& stage, const Use& use) {
+    roots_[use.root]->cost += std::max(costs_[stage.id], 1);
+    for (const Node* node : nodes_[stage.id]) {
+      if (!node->stage) continue;
+      uses_[node->stage->id].push_back(
+          {use.root, substitute(node->indices, use.indices), use.guarded || node->operands[0]});
+    }
+  }
+
+  static std::vector<Use> distinct(std::vector<Use> uses) {
+    if (uses.size() < 2) return uses;
+    std::ranges::stable_sort(uses, {}, &Use::root);
+    std::vector<Use> kept;
+    for (Use& use : uses) {
+      auto other = kept.rbegin();
+      while (other != kept.rend() && other->root == use.root && other->indices != use.indices) ++other;
+      if (other == kept.rend() || other->root != use.root) kept.push_back(std::move(use));
+    }
+    return kept;
+  }
+
+  /// Null if the stage can be inlined at all its uses.
+  const char* whyStore(const Stage& stage, const std::vector<Use>& uses) const {
+    if (demands_[stage.id] != nullptr) return demands_[stage.id];
+    if (stage.kind != Stage::Kind::Compute) return "it is not elementwise";
+    for (const Use& use : uses) {
+      const Stage& root = *stages_[use.root];
+      if (!fusing_ && root.origin != stage.origin && !isView(stage)) return "fusion is off";
+      if (root.contraction && !isStridedView(stage, use)) return "a contraction reads it";
+      if (roots_[use.root]->cost + costs_[stage.id] > kMaxKernelCost)
+        return "the kernel reached its size limit";
+      if (std::ranges::any_of(use.indices,
+                              [](const Index& index) { return countTerms(index) > kMaxIndexTerms; })) {
+        return "its indices grew too complex";
+      }
+      if (readsTooLate(stage, use)) return "what it reads is about to be overwritten";
+    }
+    if (isCheap(stage, uses.size()) || work(stage, uses) <= 1.25 * sizeWithoutTiny(stage.shape))
+      return nullptr;
+    return uses.size() == 1 ? "it is costly under a broadcast" : "several consumers would each compute it";
+  }
+
+  bool isStridedView(const Stage& stage, const Use& use) const {
+    if (!isView(stage)) return false;
+    Axes axes{stages_[use.root]->domain, std::vector<bool>(stages_[use.root]->domain.size())};
+    const Indices indices = substitute(stage.body->indices, use.indices);
+    return std::ranges::all_of(substitute(indices, axes.refine(indices)), &Index::isAffine);
+  }
+
+  /// Whether inlining would read a tensor after, or while, an Update writes to it. Storing a small stage
+  /// first is cheaper than keeping a copy of the old tensor.
+  bool readsTooLate(const Stage& stage, const Use& use) const {
+    return std::ranges::any_of(nodes_[stage.id], [&](const Node* node) {
+      const int updater = node->stage ? updater_[node->stage->id] : -1;
+      if (updater < 0 || use.root < updater || numel(stage.shape) >= numel(node->stage->shape)) return false;
+      return use.root > updater || substitute(node->indices, use.indices) != stages_[updater]->target;
+    });
+  }
+
+  bool isCheap(const Stage& stage, size_t copies) const {
+    const bool isCast = stage.body->op == Op::Cast && nodes_[stage.id].size() == 2;
+    const Upstream& upstream = upstream_[stage.id];
+    return isView(stage) || isCast ||
+           (upstream.streams <= 1 && upstream.cost * std::max<size_t>(copies, 2) <= kCheapCost);
+  }
+
+  /// How many elements of the stage its uses would compute.
+  double work(const Stage& stage, const std::vector<Use>& uses) const {
+    const auto sameButForTiny = [&](const Use& a, const Use& b) {
+      for (size_t dim = 0; dim < stage.shape.size(); ++dim) {
+        if (stage.shape[dim] > kTinyExtent && a.indices[dim] != b.indices[dim]) return false;
+      }
+      return true;
+    };
+    double total = 0;
+    for (size_t k = 0; k < uses.size(); ++k) {
+      bool shared = false;
+      for (size_t j = k; j-- > 0 && uses[j].root == uses[k].root && !shared;)
+        shared = sameButForTiny(uses[j], uses[k]);
+      if (shared || isHoisted(uses[k])) continue;
+      const double iterations = sizeWithoutTiny(stages_[uses[k].root]->domain);
+      total += uses[k].guarded && uses.size() == 1 && !isBroadcast(uses[k])
+                   ? std::min(iterations, sizeWithoutTiny(stage.shape))
+                   : iterations;
+    }
+    return total;
+  }
+
+  bool isHoisted(const Use& use) const {
+    const Stage& root = *stages_[use.root];
+    int64_t run = 1;
+    for (size_t axis = root.domain.size(); axis-- > 0 && !mentions(use.indices, axis);)
+      run *= root.domain[axis];
+    return root.kind == Stage::Kind::Compute && run >= kHoistedRun;
+  }
+
+  bool isBroadcast(const Use& use) const {
+    const Shape& domain = stages_[use.root]->domain;
+    for (size_t axis = 0; axis < domain.size(); ++axis) {
+      if (domain[axis] > kTinyExtent && !mentions(use.indices, axis)) return true;
+    }
+    return false;
+  }
+
+  const StageTable& stages_;
+  bool fusing_;
+  // All by stage id.
+  std::vector<std::vector<const Node*>> nodes_;
+  std::vector<int> costs_;
+  std::vector<Upstream> upstream_;
+  std::vector<int> updater_;  ///< The first live Update that has this stage as its base.
+  std::vector<std::vector<Use>> uses_;
+  std::vector<const char*> demands_;  ///< Why the stage must be in memory, whatever its uses.
+  Roots roots_;
+};
+
+}  // namespace
+
+Roots chooseRoots(const StageTable& stages, const std::vector<int>& results, bool fusing) {
+  return Inliner(stages, fusing).run(results);
+}
+
+}  // namespace frit

@@ -1,0 +1,275 @@
+#include "fuse/memory.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+
+namespace frit {
+namespace {
+
+/// Hands out ranges of the workspace, first fit.
+class Arena {
+ public:
+  int64_t allocate(int64_t bytes) {
+    auto gap = std::ranges::find_if(gaps_, [&](const auto& entry) { return entry.second >= bytes; });
+    if (gap == gaps_.end()) {
+      // Grow, starting from a gap at the very end if there is one.
+      const bool endsFree = !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_;
+      gap = endsFree ? std::prev(gaps_.end()) : gaps_.emplace(size_, 0).first;
+      size_ = gap->first + (gap->second = bytes);
+      if (size_ > kMaxElements * 64) fail("the graph's intermediate values need more than 2^54 bytes");
+    }
+    const auto [offset, length] = *gap;
+    gaps_.erase(gap);
+    if (length > bytes) gaps_.emplace(offset + bytes, length - bytes);
+    return offset;
+  }
+
+  void release(int64_t offset, int64_t bytes) {
+    if (const auto next = gaps_.extract(offset + bytes)) bytes += next.mapped();
+    const auto after = gaps_.lower_bound(offset);
+    if (after != gaps_.begin() && std::prev(after)->first + std::prev(after)->second == offset) {
+      std::prev(after)->second += bytes;
+    } else {
+      gaps_.emplace(offset, bytes);
+    }
+  }
+
+  int64_t size() const { return size_; }
+
+ private:
+  std::map<int64_t, int64_t> gaps_;  ///< From offset to length.
+  int64_t size_ = 0;
+};
+
+class MemoryPlanner {
+ public:
+  MemoryPlanner(Partition& partition, Schedule& schedule)
+      : partition_(partition),
+        stages_(partition.stages),
+        locations_(partition.locations),
+        schedule_(schedule),
+        writer_(stages_.size(), -1),
+        lastReader_(stages_.size(), -1),
+        isResult_(stages_.size()) {
+    locations_.resize(stages_.size());
+    for (int index = 0; index < static_cast<int>(partition.groups.size()); ++index) {
+      for (const Member& member : partition.groups[index].members) {
+        writer_[member.stage] = index;
+        for (const Read& read : readsOf(member.stage)) lastReader_[read.stage] = index;
+        if (const auto& base = stages_[member.stage]->base) lastReader_[base->id] = index;
+      }
+    }
+  }
+
+  void run(const std::vector<Result>& results) {
+    for (const Result& result : results) isResult_[result.value->id] = true;
+    placeLeaves();
+    std::vector<const Result*> deferred;
+    for (const Result& result : results) {
+      if (canWriteDirectly(result)) {
+        placeChain(result.value->id, argumentLocation(result));
+      } else {
+        deferred.push_back(&result);
+      }
+    }
+    for (size_t id = writer_.size(); id-- > 0;) {
+      if (locations_[id].buffer >= 0 || !(isResult_[id] || lastReader_[id] > writer_[id]) ||
+          !partition_.roots[id])
+        continue;
+      const int64_t bytes = stages_[id].numel() * elementSize(stages_[id].dtype());
+      placeChain(static_cast<int>(id), {addBuffer({.bytes = bytes})});
+    }
+    chooseLayouts();
+    addCopies(deferred);
+    shareWorkspace();
+  }
+
+ private:
+  const std::vector<Read>& readsOf(int stage) const { return partition_.roots[stage]->reads; }
+
+  int addBuffer(Buffer buffer) {
+    schedule_.buffers.push_back(std::move(buffer));
+    return static_cast<int>(schedule_.buffers.size()) - 1;
+  }
+
+  void placeLeaves() {
+    for (const StageRef& stage : stages_) {
+      if (!isLeaf(*stage) || lastReader_[stage->id] < 0) continue;
+      const bool isInput = stage->kind == Stage::Kind::Input;
+      if (isInput) inputs_.emplace(stage->argument, stage->id);
+      const int buffer = addBuffer({.kind = isInput ? Buffer::Kind::Argument : Buffer::Kind::Constant,
+                                    .argument = stage->argument,
+                                    .tensor = stage->tensor,
+                                    .content = stage->digest,
+                                    .bytes = stage.numel() * elementSize(stage.dtype())});
+      locations_[stage->id] = {buffer, stage->strides};
+    }
+  }
+
+  Location argumentLocation(const Result& result) {
+    // An argument that is read and written is one buffer, so that kernels can tell that they run in place.
+    if (inputs_.contains(result.sameAs)) return locations_[inputs_.at(result.sameAs)];
+    const int64_t bytes = result.value.numel() * elementSize(result.value.dtype());
+    return {addBuffer({.kind = Buffer::Kind::Argument, .argument = result.argument, .bytes = bytes}),
+            result.strides};
+  }
+
+  /// Whether `writer` can overwrite `old` element by element: nothing reads `old` later, and each iteration
+  /// of the writer's own group reads only the element that it then writes.
+  bool canOverwrite(int writer, int old) const {
+    if (lastReader_[old] != writer_[writer]) return lastReader_[old] < writer_[writer];
+    const Group& group = partition_.groups[writer_[writer]];
+    const Member& own = *std::ranges::find(group.members, writer, &Member::stage);
+    const Shape strides = contiguousStrides(stages_[old].shape());
+    const Index written = linearize(writtenIndices(*stages_[writer], own.position), strides);
+    for (const Member& member : group.members) {
+      for (const Read& read : readsOf(member.stage)) {
+        if (read.stage != old) continue;
+        if (group.hasLoop() || written.dependsOnData()) return false;
+        if (linearize(substitute(read.indices, member.position), strides) != written) return false;
+      }
+    }
+    return true;
+  }
+
+  /// The stage whose buffer an Update takes over, or -1.
+  int reusedBase(int id) const {
+    const auto& base = stages_[id]->base;
+    return base && !isLeaf(*stages_[base->id]) && !isResult_[base->id] && canOverwrite(id, base->id)
+               ? base->id
+               : -1;
+  }
+
+  /// Whether a result can be computed in its argument's memory, though that memory also holds inputs.
+  bool canWriteDirectly(const Result& result) const {
+    int first = result.value->id;
+    while (reusedBase(first) >= 0) first = reusedBase(first);
+    const auto& base = stages_[first]->base;
+    return std::ranges::all_of(result.overlaps, [&](int argument) {
+      if (!inputs_.contains(argument)) return true;
+      const int input = inputs_.at(argument);
+      if (lastReader_[input] < writer_[first]) return true;
+      return argument == result.sameAs && (!base || base->id == input) && canOverwrite(first, input);
+    });
+  }
+
+  void placeChain(int id, const Location& location) {
+    for (; id >= 0; id = reusedBase(id)) locations_[id] = location;
+  }
+
+  /// A stage is laid out like the first tensor of its own size that it reads, so that both stream in order.
+  Shape preferredLayout(const Stage& stage) const {
+    if (!stage.strides.empty()) return stage.strides;
+    if (stage.base) return denseStrides(stage.shape, locations_[stage.base->id].strides);
+    if (stage.kind == Stage::Kind::Update || stage.contraction) return contiguousStrides(stage.shape);
+    for (const Read& read : readsOf(stage.id)) {
+      const Index offset = linearize(read.indices, locations_[read.stage].strides);
+      Shape steps(stage.shape.size());
+      bool spans = offset.isAffine();
+      for (size_t dim = 0; dim < steps.size(); ++dim) {
+        steps[dim] = offset.coefficient(static_cast<int>(dim));
+        spans = spans && (steps[dim] != 0 || stage.shape[dim] == 1);
+      }
+      if (spans) return denseStrides(stage.shape, steps);
+    }
+    return contiguousStrides(stage.shape);
+  }
+
+  void chooseLayouts() {
+    for (const StageRef& stage : stages_) {
+      Location& location = locations_[stage->id];
+      if (!partition_.roots[stage->id] || !location.strides.empty()) continue;
+      const int base = reusedBase(stage->id);
+      location.strides = base >= 0 ? locations_[base].strides : preferredLayout(*stage);
+    }
+  }
+
+  Group copyInto(int source, Location location, const char* reason) {
+    const int id = partition_.addCopy(stages_[source]);
+    partition_.roots.emplace_back(Root{.reads = {{source, variables(stages_[source].shape())}}});
+    locations_.push_back(std::move(location));
+    Group group = groupOf(*stages_[id]);
+    group.ending = reason;
+    return group;
+  }
+
+  void addCopies(const std::vector<const Result*>& deferred) {
+    std::vector<Group> groups;
+    for (Group& group : partition_.groups) {
+      const int id = group.members[0].stage;
+      const std::shared_ptr<const Stage> base = stages_[id]->base;
+      if (base && locations_[base->id].buffer != locations_[id].buffer) {
+        groups.push_back(
+            copyInto(base->id, locations_[id], "it copies a tensor whose old values are still needed"));
+      }
+      groups.push_back(std::move(group));
+    }
+    for (const Result* result : deferred) {
+      groups.push_back(
+          copyInto(result->value->id, argumentLocation(*result), "it overwrites an input, so it runs last"));
+    }
+    partition_.groups = std::move(groups);
+  }
+
+  void shareWorkspace() {
+    std::vector<Buffer>& buffers = schedule_.buffers;
+    const auto forEachBuffer = [&](const Group& group, const auto& visit) {
+      const auto visitStage = [&](int stage) {
+        const int buffer = locations_[stage].buffer;
+        if (buffer >= 0 && buffers[buffer].kind == Buffer::Kind::Workspace && buffers[buffer].bytes > 0)
+          visit(buffer);
+      };
+      for (const Member& member : group.members) {
+        visitStage(member.stage);
+        for (const Read& read : readsOf(member.stage)) visitStage(read.stage);
+      }
+    };
+    std::vector<const Group*> lastUser(buffers.size());
+    for (const Group& group : partition_.groups)
+      forEachBuffer(group, [&](int buffer) { lastUser[buffer] = &group; });
+
+    Arena arena;
+    std::vector<bool> live(buffers.size());
+    const auto padded = [&](int buffer) { return roundUp(buffers[buffer].bytes, kWorkspaceAlignment); };
+    for (const Group& group : partition_.groups) {
+      forEachBuffer(group, [&](int buffer) {
+        if (!live[buffer]) buffers[buffer].offset = arena.allocate(padded(buffer));
+        live[buffer] = true;
+      });
+      forEachBuffer(group, [&](int buffer) {
+        if (!live[buffer] || lastUser[buffer] != &group) return;
+        arena.release(buffers[buffer].offset, padded(buffer));
+        live[buffer] = false;
+      });
+    }
+    schedule_.workspaceBytes = arena.size();
+  }
+
+  Partition& partition_;
+  const StageTable& stages_;
+  std::vector<Location>& locations_;
+  Schedule& schedule_;
+  std::map<int, int> inputs_;  ///< From argument to stage, for the inputs that are read.
+  // By stage id. Groups go by their position, and -1 is none.
+  std::vector<int> writer_;
+  std::vector<int> lastReader_;
+  std::vector<bool> isResult_;
+};
+
+}  // namespace
+
+int Partition::addCopy(const StageRef& source) {
+  const StageRef copy = reinterpret(source, source.dtype(), source->quantization);
+  copy->id = static_cast<int>(stages.size());
+  copy->origin = source->origin;
+  stages.push_back(copy);
+  return copy->id;
+}
+
+void planMemory(Partition& partition, const std::vector<Result>& results, Schedule& schedule) {
+  MemoryPlanner(partition, schedule).run(results);
+}
+
+}  // namespace frit
