@@ -13,6 +13,8 @@
 
 namespace frit {
 
+class Fusion;
+
 /// The value of one graph input: a tensor, or a scalar for an `int`, `float` or `bool` input.
 class Argument {
  public:
@@ -74,10 +76,9 @@ class FRIT_API CompiledFusion {
 
  private:
   friend struct Internals;
-  struct Impl;
-  explicit CompiledFusion(std::unique_ptr<Impl> impl);
+  explicit CompiledFusion(std::unique_ptr<Fusion> fusion);
 
-  std::unique_ptr<Impl> impl_;
+  std::unique_ptr<Fusion> fusion_;
 };
 
 /// Compiles graphs, and caches the results. Copies share the caches.

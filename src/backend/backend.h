@@ -11,8 +11,9 @@
 namespace frit {
 
 struct ArgumentFacts {
-  bool isScalar = false;   ///< Its address is that of a double on the host, whatever the device.
-  bool isAligned = false;  ///< Its address is a multiple of 16 in every call of the plan. Never set on the CPU.
+  bool isScalar = false;  ///< Its address is that of a double on the host, whatever the device.
+  bool isAligned =
+      false;  ///< Its address is a multiple of 16 in every call of the plan. Never set on the CPU.
 };
 
 /// All that a back end makes a plan from.

@@ -10,7 +10,8 @@ namespace {
 
 std::string realText(double value, bool single) {
   if (!std::isfinite(value)) {
-    if (single) return fmt::format("fromBits<f32>({:#x})", std::bit_cast<uint32_t>(static_cast<float>(value)));
+    if (single)
+      return fmt::format("fromBits<f32>({:#x})", std::bit_cast<uint32_t>(static_cast<float>(value)));
     return fmt::format("fromBits<f64>({:#x})", std::bit_cast<uint64_t>(value));
   }
   // The shortest digits that read back exactly. fmt ignores the locale.
@@ -21,7 +22,8 @@ std::string realText(double value, bool single) {
 
 /// Op names come from users' text, and a backslash or a line end could turn a comment into code.
 std::string commentText(std::string text) {
-  std::ranges::replace_if(text, [](char letter) { return letter < '0' || letter > 'z' || letter == '\\'; }, '?');
+  std::ranges::replace_if(
+      text, [](char letter) { return letter < '0' || letter > 'z' || letter == '\\'; }, '?');
   return text;
 }
 
@@ -43,7 +45,8 @@ std::string literalText(DType dtype, Scalar value) {
     return fmt::format("{}(-{} - 1)", elementType(held), highest(held).integer());
   }
   if (held == DType::Int64) return fmt::format("i64({})", value.integer());
-  const std::string text = held == DType::Int32 ? std::to_string(value.integer()) : realText(value.real(), held == DType::Float32);
+  const std::string text =
+      held == DType::Int32 ? std::to_string(value.integer()) : realText(value.real(), held == DType::Float32);
   return text[0] == '-' ? "(" + text + ")" : text;
 }
 
@@ -66,7 +69,8 @@ std::string Printer::expression(ValueNumber value, int copy) const {
   const DType from = code_[a].dtype;
 
   if (op == Op::Cast) {
-    if (computeType(from) != computeType(instruction.dtype)) return fmt::format("convert<{}>({})", type(value), wide(a));
+    if (computeType(from) != computeType(instruction.dtype))
+      return fmt::format("convert<{}>({})", type(value), wide(a));
     if (instruction.dtype == computeType(from)) return wide(a);
     return fmt::format("narrow<{}>({})", elementType(instruction.dtype), wide(a));
   }
@@ -82,7 +86,8 @@ std::string Printer::expression(ValueNumber value, int copy) const {
   if (infix != nullptr && isFloating(from)) {
     return b < 0 ? infix + name(a, copy) : fmt::format("{} {} {}", name(a, copy), infix, name(b, copy));
   }
-  return fmt::format("{}({}{}{})", facts(op).name, wide(a), b < 0 ? "" : ", " + wide(b), c < 0 ? "" : ", " + wide(c));
+  return fmt::format("{}({}{}{})", facts(op).name, wide(a), b < 0 ? "" : ", " + wide(b),
+                     c < 0 ? "" : ", " + wide(c));
 }
 
 std::string Printer::define(ValueNumber value, int copy, const std::string& expression) {

@@ -71,7 +71,8 @@ void addMathPreludes(std::string_view folder, const Kernel& code, std::vector<st
     const Op op = instruction.op;
     if ((op < Op::Exp || op > Op::Gelu) && (op < Op::Pow || op > Op::Hypot)) continue;
     const std::string own = fmt::format("math/{}.h", facts(op).name);
-    addPrelude(folder, embeddedFiles().contains(fmt::format("{}/{}", folder, own)) ? own : "math/library.h", preludes);
+    addPrelude(folder, embeddedFiles().contains(fmt::format("{}/{}", folder, own)) ? own : "math/library.h",
+               preludes);
   }
 }
 

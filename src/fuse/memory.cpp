@@ -78,8 +78,7 @@ class MemoryPlanner {
       if (locations_[id].buffer >= 0 || !(isResult_[id] || lastReader_[id] > writer_[id]) ||
           !partition_.roots[id])
         continue;
-      const int64_t bytes = stages_[id].numel() * elementSize(stages_[id].dtype());
-      placeChain(static_cast<int>(id), {addBuffer({.bytes = bytes})});
+      placeChain(static_cast<int>(id), {addBuffer({}, *stages_[id])});
     }
     chooseLayouts();
     addCopies(deferred);
@@ -89,7 +88,9 @@ class MemoryPlanner {
  private:
   const std::vector<Read>& readsOf(int stage) const { return partition_.roots[stage]->reads; }
 
-  int addBuffer(Buffer buffer) {
+  int addBuffer(Buffer buffer, const Stage& stage) {
+    buffer.dtype = stage.dtype;
+    buffer.shape = stage.shape;
     schedule_.buffers.push_back(std::move(buffer));
     return static_cast<int>(schedule_.buffers.size()) - 1;
   }
@@ -102,8 +103,8 @@ class MemoryPlanner {
       const int buffer = addBuffer({.kind = isInput ? Buffer::Kind::Argument : Buffer::Kind::Constant,
                                     .argument = stage->argument,
                                     .tensor = stage->tensor,
-                                    .content = stage->digest,
-                                    .bytes = stage.numel() * elementSize(stage.dtype())});
+                                    .content = stage->digest},
+                                   *stage);
       locations_[stage->id] = {buffer, stage->strides};
     }
   }
@@ -111,8 +112,7 @@ class MemoryPlanner {
   Location argumentLocation(const Result& result) {
     // An argument that is read and written is one buffer, so that kernels can tell that they run in place.
     if (inputs_.contains(result.sameAs)) return locations_[inputs_.at(result.sameAs)];
-    const int64_t bytes = result.value.numel() * elementSize(result.value.dtype());
-    return {addBuffer({.kind = Buffer::Kind::Argument, .argument = result.argument, .bytes = bytes}),
+    return {addBuffer({.kind = Buffer::Kind::Argument, .argument = result.argument}, *result.value),
             result.strides};
   }
 
@@ -218,7 +218,7 @@ class MemoryPlanner {
     const auto forEachBuffer = [&](const Group& group, const auto& visit) {
       const auto visitStage = [&](int stage) {
         const int buffer = locations_[stage].buffer;
-        if (buffer >= 0 && buffers[buffer].kind == Buffer::Kind::Workspace && buffers[buffer].bytes > 0)
+        if (buffer >= 0 && buffers[buffer].kind == Buffer::Kind::Workspace && buffers[buffer].bytes() > 0)
           visit(buffer);
       };
       for (const Member& member : group.members) {
@@ -232,7 +232,7 @@ class MemoryPlanner {
 
     Arena arena;
     std::vector<bool> live(buffers.size());
-    const auto padded = [&](int buffer) { return roundUp(buffers[buffer].bytes, kWorkspaceAlignment); };
+    const auto padded = [&](int buffer) { return roundUp(buffers[buffer].bytes(), kWorkspaceAlignment); };
     for (const Group& group : partition_.groups) {
       forEachBuffer(group, [&](int buffer) {
         if (!live[buffer]) buffers[buffer].offset = arena.allocate(padded(buffer));

@@ -18,7 +18,10 @@ struct Buffer {
   std::optional<Tensor> tensor;  ///< Constant.
   Digest content;                ///< Constant: the same in every plan of one graph that holds these values.
   int64_t offset = 0;            ///< Workspace: in bytes, a multiple of kWorkspaceAlignment.
-  int64_t bytes = 0;
+  DType dtype = DType::Bool;
+  Shape shape;
+
+  int64_t bytes() const { return numel(shape) * elementSize(dtype); }
 };
 
 constexpr int64_t kWorkspaceAlignment = 256;

@@ -167,9 +167,14 @@ Tensor evaluateStage(const Stage& stage, const StageValues& tensors, const std::
 }  // namespace
 
 std::vector<Tensor> interpret(const Program& program, const std::vector<Tensor>& arguments) {
-  const std::vector<StageRef>& stages = program.stages();
   std::vector<StageRef> wanted = program.outputs;
   for (const WriteBack& writeBack : program.writeBacks) wanted.push_back(writeBack.value);
+  return interpret(program, wanted, arguments);
+}
+
+std::vector<Tensor> interpret(const Program& program, const std::vector<StageRef>& wanted,
+                              const std::vector<Tensor>& arguments) {
+  const std::vector<StageRef>& stages = program.stages();
 
   // How many reads of each stage are still to come. A dead stage has none.
   std::vector<int> reads(stages.size());

@@ -11,5 +11,8 @@ namespace frit {
 /// tensor for each Input stage's position. Returns new contiguous tensors: the outputs, and then the values
 /// of the write-backs. It changes no argument.
 std::vector<Tensor> interpret(const Program& program, const std::vector<Tensor>& arguments);
+/// The same for any stages of the program.
+std::vector<Tensor> interpret(const Program& program, const std::vector<StageRef>& wanted,
+                              const std::vector<Tensor>& arguments);
 
 }  // namespace frit

@@ -35,9 +35,17 @@ FRIT_INLINE Tile tileOf(const Params& p, i64 task) {
   const i64 chunk = takeDigit(task, p.chunks);
   const i64 loop = p.chunkLoops < p.loops.count ? chunk * p.chunkLoops : 0;
   const i64 step = p.chunkSteps < p.steps ? chunk * p.chunkSteps : 0;
-  return {plane, top, clip(top + p.tileRows, p.rows), left, clip(left + p.tileWidth, p.width),
-          loop, clip(loop + p.chunkLoops, p.loops.count), step, clip(step + p.chunkSteps, p.steps),
-          chunk, p.chunks > 1 ? task : -1};
+  return {plane,
+          top,
+          clip(top + p.tileRows, p.rows),
+          left,
+          clip(left + p.tileWidth, p.width),
+          loop,
+          clip(loop + p.chunkLoops, p.loops.count),
+          step,
+          clip(step + p.chunkSteps, p.steps),
+          chunk,
+          p.chunks > 1 ? task : -1};
 }
 
 /// The address of each slot at some position.
@@ -86,7 +94,7 @@ struct Carry { template <class V> FRIT_INLINE V operator()(V, V b) const { retur
 // clang-format on
 
 /// Combines the results of the blocks of a reduction.
-template <class V, class Combine, bool Compensated = kIsFloat<V> && __is_same(Combine, Add)>
+template <class V, class Combine, bool Compensated = kIsFloat<V>&& __is_same(Combine, Add)>
 struct Total {
   V total;
 
@@ -110,11 +118,11 @@ struct Total<V, Add, true> {
   FRIT_INLINE V value() const { return select(lost == lost, total + lost, total); }
 };
 
-/// In a split reduction: hands this chunk's totals on if their pass ran in this phase, and otherwise adds those
-/// of all chunks to them. `cell` is the first of `count` among the `cells` that a chunk has.
+/// In a split reduction: hands this chunk's totals on if their pass ran in this phase, and otherwise adds
+/// those of all chunks to them. `cell` is the first of `count` among the `cells` that a chunk has.
 template <class V, class Combine>
-FRIT_INLINE void share(const Params& p, char* const* bases, const Tile& t, bool ran, Total<V, Combine>* totals,
-                       i64 count, i64 cell, i64 cells) {
+FRIT_INLINE void share(const Params& p, char* const* bases, const Tile& t, bool ran,
+                       Total<V, Combine>* totals, i64 count, i64 cell, i64 cells) {
   char* shared = bases[kWorkspaceBase] + p.sharedOffset + cell * kVectorBytes;
 #pragma GCC unroll 1
   for (i64 chunk = ran ? t.chunk : 0; chunk < (ran ? t.chunk + 1 : p.chunks); ++chunk) {

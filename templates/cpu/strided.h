@@ -13,6 +13,20 @@ FRIT_INLINE V loadStrided(const E* p, i64 stride, i64 count) {
   return decode<V, E>(loadEach<Stored<E, V>>(p, stride, count, Indices<kLanes<V>>{}));
 }
 
+/// The same for the lanes in a mask. It serves the edges of padded tensors, so it is kept out of line.
+template <class V, class E, class M>
+[[gnu::noinline]] V loadStridedWhere(const E* p, i64 stride, M mask) {
+  if constexpr (kLanes<V> == 1) {
+    return mask ? load<V>(p) : V{};
+  } else {
+    Stored<E, V> stored{};
+    for (int i = 0; i < kLanes<V>; ++i) {
+      if (mask[i]) stored[i] = FRIT_AT(Lane<decltype(stored)>, p + i * stride);
+    }
+    return decode<V, E>(stored);
+  }
+}
+
 template <class E, class V>
 FRIT_INLINE void storeStrided(E* p, i64 stride, V x, i64 count) {
   if constexpr (kLanes<V> == 1) {

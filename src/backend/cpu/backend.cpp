@@ -38,7 +38,8 @@ class CpuExecutable : public Executable {
     std::vector<char*>& bases = threadBases;
     bases.resize(kFirstArgumentBase + arguments.size());
     if (workspaceBytes_ > 0) bases[kWorkspaceBase] = threadWorkspace(workspaceBytes_);
-    for (size_t k = 0; k < arguments.size(); ++k) bases[kFirstArgumentBase + k] = static_cast<char*>(arguments[k]);
+    for (size_t k = 0; k < arguments.size(); ++k)
+      bases[kFirstArgumentBase + k] = static_cast<char*>(arguments[k]);
     launched.fetch_add(static_cast<int64_t>(steps_.size()), std::memory_order_relaxed);
     for (const auto& step : steps_) step->run(bases.data());
   }
@@ -61,8 +62,7 @@ class CpuBackend : public Backend {
   }
 
   std::string source(const Blueprint& blueprint) override {
-    const HostTarget portable;
-    StepContext context{blueprint, compiler_.available() ? compiler_.target() : portable};
+    StepContext context{blueprint, compiler_.target()};
     const Steps steps = makeSteps(context);
     std::unordered_set<Digest, DigestHash> printed;
     std::string text;
@@ -79,7 +79,8 @@ class CpuBackend : public Backend {
     std::vector<KernelSource> sources;
     for (const KernelRequest& request : requests) {
       *request.loaded = kernels_.find(request.key);
-      if (!*request.loaded && missing.try_emplace(request.key, sources.size()).second) sources.push_back(request.print());
+      if (!*request.loaded && missing.try_emplace(request.key, sources.size()).second)
+        sources.push_back(request.print());
     }
     if (sources.empty()) return;
     const std::vector<LoadedKernel> loaded = compiler_.load(sources);
@@ -94,6 +95,8 @@ class CpuBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> makeBackend(const HostCompiler& compiler) { return std::make_unique<CpuBackend>(compiler); }
+std::unique_ptr<Backend> makeBackend(const HostCompiler& compiler) {
+  return std::make_unique<CpuBackend>(compiler);
+}
 
 }  // namespace frit::cpu

@@ -28,7 +28,9 @@ bool shouldStream(const FusedKernel& kernel, const AxisRoles& axes) {
   for (const Instruction& store : kernel.code) {
     if (store.op != Op::Store || strideAlong(kernel.forms[store.slot], axes.lane) != 1) continue;
     const Form& form = kernel.forms[store.slot];
-    const auto isWholeLines = [&](int64_t elements) { return elements == 1 || elements * elementSize(store.dtype) % 64 == 0; };
+    const auto isWholeLines = [&](int64_t elements) {
+      return elements == 1 || elements * elementSize(store.dtype) % 64 == 0;
+    };
     if (store.operands[0] >= 0 || !std::ranges::all_of(form.strides, isWholeLines)) return false;
     bytes += kernel.footprint(form) * elementSize(store.dtype);
   }
@@ -42,7 +44,8 @@ Slot slotOf(const Schedule& schedule, const Form& form, DType dtype) {
   const Buffer& buffer = schedule.buffers[form.buffer];
   const int64_t offset = form.offset * elementSize(dtype);
   if (buffer.tensor) return {.base = 0, .offset = reinterpret_cast<intptr_t>(buffer.tensor->data()) + offset};
-  if (buffer.kind == Buffer::Kind::Workspace) return {.base = kWorkspaceBase, .offset = buffer.offset + offset};
+  if (buffer.kind == Buffer::Kind::Workspace)
+    return {.base = kWorkspaceBase, .offset = buffer.offset + offset};
   return {.base = kFirstArgumentBase + buffer.argument, .offset = offset};
 }
 
@@ -55,28 +58,34 @@ LoopStep::LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext&
 
   const Passes passes = planPasses(kernel.code, tuning);
   const bool transposes = std::ranges::count(tuning.slots, Lanes::Transposed, &SlotTuning::lanes) > 0;
-  const int64_t held = tuning.alongRows ? (tuning.keeps ? params_.steps : 0) : params_.tileWidth * (transposes ? params_.tileRows : 1);
+  const int64_t held = tuning.alongRows ? (tuning.keeps ? params_.steps : 0)
+                                        : params_.tileWidth * (transposes ? params_.tileRows : 1);
   // A total is two vectors. The odd line keeps the arrays in different cache sets.
-  params_.arrayBytes = roundUp(held, 64) * (transposes ? 8 : context.target.vectorBytes / tuning.lanes) * (tuning.alongRows || transposes ? 1 : 2) + 64;
+  params_.arrayBytes = roundUp(held, 64) * (transposes ? 8 : context.target.vectorBytes / tuning.lanes) *
+                           (tuning.alongRows || transposes ? 1 : 2) +
+                       64;
   if (tuning.lanes == 1) params_.arrayBytes = roundUp(held, 64) * 16 + 64;
   scratchBytes_ = passes.scratchArrays * params_.arrayBytes;
 
   const int64_t tiles = params_.planes.count * params_.tilesDown * params_.tilesAcross;
   const int64_t tasks = tiles * params_.chunks;
-  for (int pass = 0; params_.chunks > 1 && pass < passes.reducingPasses; ++pass) phases_.emplace_back(pass * tasks, tasks);
+  for (int pass = 0; params_.chunks > 1 && pass < passes.reducingPasses; ++pass)
+    phases_.emplace_back(pass * tasks, tasks);
   const bool endsWithLoop = static_cast<int>(passes.goals.size()) > passes.reducingPasses;
   phases_.emplace_back(static_cast<int64_t>(phases_.size()) * tasks, endsWithLoop ? tasks : tiles);
   if (params_.chunks > 1) {
     const int64_t cells = params_.planes.count * params_.rows * ceilDivide(params_.width, tuning.lanes);
     params_.sharedOffset = blueprint.schedule.workspaceBytes;
-    context.extraWorkspaceBytes = std::max(context.extraWorkspaceBytes, cells * passes.reductions * params_.chunks * context.target.vectorBytes);
+    context.extraWorkspaceBytes = std::max(
+        context.extraWorkspaceBytes, cells * passes.reductions * params_.chunks * context.target.vectorBytes);
   }
 
   parallel_ = numel(kernel.extents) / tuning.lanes * costOf(kernel.code) >= kMinParallelWork;
   for (const Failure& failure : kernel.failures) failures_.push_back(blueprint.describe(failure));
-  context.requests.push_back({keyOf(kernel.code, tuning),
-                              [code = kernel.code, tuning, &blueprint] { return printKernel(code, tuning, blueprint.origins); },
-                              &function_});
+  context.requests.push_back(
+      {keyOf(kernel.code, tuning),
+       [code = kernel.code, tuning, &blueprint] { return printKernel(code, tuning, blueprint.origins); },
+       &function_});
 }
 
 void LoopStep::describeMemory(const FusedKernel& kernel, const Choice& choice, const Schedule& schedule) {
@@ -88,7 +97,8 @@ void LoopStep::describeMemory(const FusedKernel& kernel, const Choice& choice, c
     if (instruction.op == Op::Parameter) {
       const Scalar value = kernel.parameters[instruction.slot];
       const bool isSingle = computeType(instruction.dtype) == DType::Float32;
-      scalars_[instruction.slot] = isSingle ? std::bit_cast<int32_t>(static_cast<float>(value.real())) : value.bits;
+      scalars_[instruction.slot] =
+          isSingle ? std::bit_cast<int32_t>(static_cast<float>(value.real())) : value.bits;
     }
     if (!instruction.hasForm()) continue;
     const Form& form = kernel.forms[instruction.slot];
@@ -102,9 +112,12 @@ void LoopStep::describeMemory(const FusedKernel& kernel, const Choice& choice, c
     if (axis == axes.lane || axis == axes.row || axis == axes.step) continue;
     WalkData& walk = axis < static_cast<int>(kernel.parallelAxes) ? planes_ : loops_;
     walk.extents.push_back(kernel.extents[axis]);
-    for (size_t slot = 0; slot < kernel.forms.size(); ++slot) walk.strides.push_back(kernel.forms[slot].strides[axis] * sizes[slot]);
+    for (size_t slot = 0; slot < kernel.forms.size(); ++slot)
+      walk.strides.push_back(kernel.forms[slot].strides[axis] * sizes[slot]);
   }
-  const auto walkOf = [](const WalkData& walk) { return Walk{numel(walk.extents), walk.extents.data(), walk.strides.data()}; };
+  const auto walkOf = [](const WalkData& walk) {
+    return Walk{numel(walk.extents), walk.extents.data(), walk.strides.data()};
+  };
   params_ = {.slots = slots_.data(),
              .scalars = scalars_.data(),
              .planes = walkOf(planes_),
@@ -123,8 +136,11 @@ void LoopStep::chooseTiles(const FusedKernel& kernel, const Choice& choice) {
   int64_t width = transposes ? 256 : sharesColumns ? 1024 : kTileElements;
   if (length > 1) {
     // Operands that stream from memory want long rows, and few of them at a time. Others want many tasks.
-    const bool streams = std::ranges::any_of(kernel.forms, [&](const Form& form) { return kernel.footprint(form) * 2 > numel(kernel.extents); });
-    width = streams && numel(kernel.extents) > 1 << 17 ? 1024 : std::clamp<int64_t>(kTileElements * 4 / length, 64, 1024);
+    const bool streams = std::ranges::any_of(
+        kernel.forms, [&](const Form& form) { return kernel.footprint(form) * 2 > numel(kernel.extents); });
+    width = streams && numel(kernel.extents) > 1 << 17
+                ? 1024
+                : std::clamp<int64_t>(kTileElements * 4 / length, 64, 1024);
     params_.blockSteps = streams && params_.width > 64 ? 8 : 128;
   }
   params_.tileWidth = evenPiece(params_.width, width, 64);
@@ -157,7 +173,8 @@ void LoopStep::run(char* const* bases) const {
   for (const auto& phase : phases_) {
     parallelFor(phase.second, parallel_, [&](int64_t begin, int64_t end) {
       char* scratch = scratchBytes_ > 0 ? threadScratch(scratchBytes_) : nullptr;
-      if (const int failed = function(params_, bases, phase.first + begin, phase.first + end, scratch)) failure = failed;
+      if (const int failed = function(params_, bases, phase.first + begin, phase.first + end, scratch))
+        failure = failed;
     });
     if (failure != 0) throw Error(failures_[failure - 1]);
   }

@@ -20,7 +20,8 @@ std::string combinerName(const Instruction& reduce) {
 }
 
 std::string identityText(const Instruction& reduce) {
-  return fmt::format("splat<{}>({})", valueType(reduce.dtype, true), literalText(reduce.dtype, identity(reduce.combine, reduce.dtype)));
+  return fmt::format("splat<{}>({})", valueType(reduce.dtype, true),
+                     literalText(reduce.dtype, identity(reduce.combine, reduce.dtype)));
 }
 
 std::string scratchElement(const char* array, ValueNumber value, int copy) {
@@ -30,7 +31,11 @@ std::string scratchElement(const char* array, ValueNumber value, int copy) {
 class LoopPrinter {
  public:
   LoopPrinter(const Kernel& code, const Tuning& tuning, const std::vector<Origin>& origins)
-      : code_(code), tuning_(tuning), passes_(planPasses(code, tuning)), printer_(code, tuning, origins), defined_(code.size()) {}
+      : code_(code),
+        tuning_(tuning),
+        passes_(planPasses(code, tuning)),
+        printer_(code, tuning, origins),
+        defined_(code.size()) {}
 
   std::string print() {
     const std::string setup = printSetup();
@@ -38,12 +43,13 @@ class LoopPrinter {
     std::string row;
     for (size_t pass = 0; pass < passes_.goals.size(); ++pass) row += printPass(static_cast<int>(pass));
     row += printFinal();
-    return fillTemplate("cpu/kernel.cpp", {{"lanes", std::to_string(tuning_.lanes)},
-                                           {"types", printTypes()},
-                                           {"slots", std::to_string(std::max<size_t>(tuning_.slots.size(), 1))},
-                                           {"setup", setup},
-                                           {"tile", tile},
-                                           {"row", row}});
+    return fillTemplate("cpu/kernel.cpp",
+                        {{"lanes", std::to_string(tuning_.lanes)},
+                         {"types", printTypes()},
+                         {"slots", std::to_string(std::max<size_t>(tuning_.slots.size(), 1))},
+                         {"setup", setup},
+                         {"tile", tile},
+                         {"row", row}});
   }
 
  private:
@@ -66,7 +72,8 @@ class LoopPrinter {
     Kernel cut = code_;
     for (ValueNumber value = 0; value < static_cast<ValueNumber>(cut.size()); ++value) {
       const bool isGoal = std::ranges::find(goals, value) != goals.end();
-      if ((isFetched(value, pass) && !isGoal) || cut[value].op == Op::Carry) cut[value].operands = {-1, -1, -1};
+      if ((isFetched(value, pass) && !isGoal) || cut[value].op == Op::Carry)
+        cut[value].operands = {-1, -1, -1};
     }
     return where(dependencies(cut, goals, defined_), [&](ValueNumber value) {
       return code_[value].op != Op::Reduce || std::ranges::find(goals, value) == goals.end();
@@ -99,7 +106,8 @@ class LoopPrinter {
     return lines;
   }
 
-  /// Prints the scalars among `values` that no loop changes, for the rest of the enclosing scope, and removes them.
+  /// Prints the scalars among `values` that no loop changes, for the rest of the enclosing scope, and removes
+  /// them.
   std::string hoist(Values& values) {
     const auto isFixed = [&](ValueNumber value) { return !printer_.isVector(value) && !code_[value].inLoop; };
     const Values fixed = where(values, isFixed);
@@ -134,16 +142,20 @@ class LoopPrinter {
     std::string lines;
     bool hasWide = false;
     for (const DType dtype : {DType::Int32, DType::Int64, DType::Float32, DType::Float64}) {
-      if (std::ranges::none_of(code_, [&](const Instruction& other) { return computeType(other.dtype) == dtype; })) continue;
+      if (std::ranges::none_of(code_,
+                               [&](const Instruction& other) { return computeType(other.dtype) == dtype; }))
+        continue;
       lines += fmt::format("using v{0} = vec<{0}, W>;\n", elementType(dtype));
       hasWide = hasWide || elementSize(dtype) == 8;
     }
     if (tuning_.lanes == 1) return lines + "using vbool = bool;\n";
-    return lines + (hasWide ? "using vbool = vec<IntegersOf<kVectorBytes / W>::Signed, W>;\n" : "using vbool = vec<i32, W>;\n");
+    return lines + (hasWide ? "using vbool = vec<IntegersOf<kVectorBytes / W>::Signed, W>;\n"
+                            : "using vbool = vec<i32, W>;\n");
   }
 
   std::string scratchArray(const std::string& type, const char* name, int number) {
-    return fmt::format("auto* {1}{2} = ({0}*)(scratch + {3} * p.arrayBytes);\n", type, name, number, arrays_++);
+    return fmt::format("auto* {1}{2} = ({0}*)(scratch + {3} * p.arrayBytes);\n", type, name, number,
+                       arrays_++);
   }
 
   std::string totalType(ValueNumber value) const {
@@ -157,14 +169,17 @@ class LoopPrinter {
       if (instruction.op == Op::Parameter) lines += printer_.statement(value, Part::Main);
       defined_[value] = instruction.op == Op::Parameter || instruction.op == Op::Constant;
       if (passes_.keptBy[value] >= 0) lines += scratchArray(printer_.type(value), "kept", value);
-      if (instruction.op == Op::Reduce && !tuning_.alongRows) lines += scratchArray(totalType(value), "total", value);
+      if (instruction.op == Op::Reduce && !tuning_.alongRows)
+        lines += scratchArray(totalType(value), "total", value);
       if (!instruction.hasForm()) continue;
       const Lanes layout = tuning_.slots[instruction.slot].lanes;
-      if (layout == Lanes::Transposed) lines += scratchArray(elementType(instruction.dtype), "tile", instruction.slot);
+      if (layout == Lanes::Transposed)
+        lines += scratchArray(elementType(instruction.dtype), "tile", instruction.slot);
       if (layout > Lanes::Unit || (layout == Lanes::Unit && instruction.operands[0] >= 0)) {
         lines += fmt::format("const i64 s{0} = p.slots[{0}].lane;\n", instruction.slot);
       }
-      if (instruction.inLoop && !tuning_.alongRows) lines += fmt::format("const i64 r{0} = p.slots[{0}].step;\n", instruction.slot);
+      if (instruction.inLoop && !tuning_.alongRows)
+        lines += fmt::format("const i64 r{0} = p.slots[{0}].step;\n", instruction.slot);
     }
     return lines;
   }
@@ -175,10 +190,12 @@ class LoopPrinter {
     Values shared;
     for (ValueNumber value = 0; value < static_cast<ValueNumber>(code_.size()); ++value) {
       if (passes_.keptBy[value] >= 0 && !tuning_.alongRows) shared.push_back(value);
-      if (code_[value].op != Op::Load || tuning_.slots[code_[value].slot].lanes != Lanes::Transposed) continue;
+      if (code_[value].op != Op::Load || tuning_.slots[code_[value].slot].lanes != Lanes::Transposed)
+        continue;
       lines += fmt::format(
           "transposeTile((const {1}*)plane.at[{0}] + t.left * s{0} + t.top, s{0}, tile{0}, p.tileWidth, "
-          "t.right - t.left, t.bottom - t.top);\n", code_[value].slot, elementType(code_[value].dtype));
+          "t.right - t.left, t.bottom - t.top);\n",
+          code_[value].slot, elementType(code_[value].dtype));
     }
     if (shared.empty()) return lines;
     const std::vector<bool> outside = defined_;
@@ -190,11 +207,13 @@ class LoopPrinter {
   /// The name of the register that accumulates a reduction. A fold's is its Carry.
   std::string accumulator(ValueNumber value, int copy) const {
     if (code_[value].combine == Op::Carry) return printer_.name(code_[value].operands[1], copy);
-    return fmt::format("a{}{}", value, copy == Printer::kNoCopy ? "" : std::string(1, static_cast<char>('a' + copy)));
+    return fmt::format("a{}{}", value,
+                       copy == Printer::kNoCopy ? "" : std::string(1, static_cast<char>('a' + copy)));
   }
 
   /// A line for each copy of each reduction of a pass.
-  std::string eachAccumulator(int pass, Part part, const std::function<std::string(ValueNumber, int)>& line) const {
+  std::string eachAccumulator(int pass, Part part,
+                              const std::function<std::string(ValueNumber, int)>& line) const {
     std::string lines;
     for (const ValueNumber value : reductionsOf(pass)) {
       for (const int copy : printer_.copies(part)) lines += line(value, copy);
@@ -205,16 +224,19 @@ class LoopPrinter {
   std::string startAccumulators(int pass, Part part) const {
     return eachAccumulator(pass, part, [&](ValueNumber value, int copy) {
       const bool carries = code_[value].combine == Op::Carry;
-      return fmt::format("{} {} = {};\n", valueType(code_[value].dtype, true), accumulator(value, copy),
-                         carries ? scratchElement("total", value, copy) + ".value()" : identityText(code_[value]));
+      return fmt::format(
+          "{} {} = {};\n", valueType(code_[value].dtype, true), accumulator(value, copy),
+          carries ? scratchElement("total", value, copy) + ".value()" : identityText(code_[value]));
     });
   }
 
   std::string accumulate(int pass, Part part) const {
     return eachAccumulator(pass, part, [&](ValueNumber value, int copy) {
       std::string term = printer_.name(code_[value].operands[0], copy, true);
-      if (tuning_.alongRows && part == Part::Tail) term = fmt::format("select(active, {}, {})", term, identityText(code_[value]));
-      return fmt::format("{0} = {1}{{}}({0}, {2});\n", accumulator(value, copy), combinerName(code_[value]), term);
+      if (tuning_.alongRows && part == Part::Tail)
+        term = fmt::format("select(active, {}, {})", term, identityText(code_[value]));
+      return fmt::format("{0} = {1}{{}}({0}, {2});\n", accumulator(value, copy), combinerName(code_[value]),
+                         term);
     });
   }
 
@@ -222,9 +244,11 @@ class LoopPrinter {
     std::string lines;
     for (const ValueNumber value : reductionsOf(pass)) {
       if (code_[value].combine == Op::Carry) return "";
-      const auto number = std::count_if(code_.begin(), code_.begin() + value, [](const Instruction& other) { return other.op == Op::Reduce; });
-      lines += fmt::format("share(p, bases, t, t.phase == {}, {}total{}, count, {} * cells + cell, {} * cells);\n", pass,
-                           tuning_.alongRows ? "&" : "", value, number, passes_.reductions);
+      const auto number = std::count_if(code_.begin(), code_.begin() + value,
+                                        [](const Instruction& other) { return other.op == Op::Reduce; });
+      lines +=
+          fmt::format("share(p, bases, t, t.phase == {}, {}total{}, count, {} * cells + cell, {} * cells);\n",
+                      pass, tuning_.alongRows ? "&" : "", value, number, passes_.reductions);
     }
     if (lines.empty()) return "";
     return fillTemplate("cpu/share.cpp", {{"across", tuning_.alongRows ? "1" : "(p.width + W - 1) / W"},
@@ -237,11 +261,14 @@ class LoopPrinter {
     const std::string scalars = hoist(values);
     std::string addresses = pointers(values, pass, tuning_.nested ? "inner" : "plane");
     if (tuning_.nested) addresses = "const Addresses inner(plane, p.loops, loop);\n" + addresses;
-    const std::string loops = tuning_.nested ? "for (i64 loop = t.firstLoop; loop < t.lastLoop; ++loop)" : "if (true)";
-    return scalars + (tuning_.alongRows ? printRowPass(pass, values, loops, addresses) : printColumnPass(pass, values, loops, addresses));
+    const std::string loops =
+        tuning_.nested ? "for (i64 loop = t.firstLoop; loop < t.lastLoop; ++loop)" : "if (true)";
+    return scalars + (tuning_.alongRows ? printRowPass(pass, values, loops, addresses)
+                                        : printColumnPass(pass, values, loops, addresses));
   }
 
-  std::string printRowPass(int pass, const Values& values, const std::string& loops, const std::string& addresses) {
+  std::string printRowPass(int pass, const Values& values, const std::string& loops,
+                           const std::string& addresses) {
     const auto isVector = [&](ValueNumber value) { return printer_.isVector(value); };
     const std::string scalars = statements(where(values, std::not_fn(isVector)), pass, Part::Main);
     const std::string loop = lanes("first", "last", [&](Part part) {
@@ -255,10 +282,12 @@ class LoopPrinter {
       const std::string combine = combinerName(code_[value]) + "{}";
       std::vector<std::string> terms;
       for (const int copy : printer_.copies(Part::Main)) terms.push_back(accumulator(value, copy));
-      for (size_t k = 0; k + 1 < terms.size(); k += 2) terms.push_back(fmt::format("{}({}, {})", combine, terms[k], terms[k + 1]));
+      for (size_t k = 0; k + 1 < terms.size(); k += 2)
+        terms.push_back(fmt::format("{}({}, {})", combine, terms[k], terms[k + 1]));
       totals += fmt::format("{} total{}{{{}}};\n", totalType(value), value, identityText(code_[value]));
       finish += fmt::format("total{}.add({});\n", value, terms.back());
-      results += printer_.define(value, Printer::kNoCopy, fmt::format("reduceLanes(total{}.value(), {})", value, combine));
+      results += printer_.define(value, Printer::kNoCopy,
+                                 fmt::format("reduceLanes(total{}.value(), {})", value, combine));
       defined_[value] = true;
     }
     return fillTemplate("cpu/row_pass.cpp", {{"totals", totals},
@@ -276,14 +305,16 @@ class LoopPrinter {
     std::string lines;
     for (const ValueNumber value : reductionsOf(pass)) {
       if (code_[value].combine != Op::Carry) {
-        lines += fmt::format("for (i64 k = 0; k * W < t.right - t.left; ++k) total{}[k] = {{{}}};\n", value, identityText(code_[value]));
+        lines += fmt::format("for (i64 k = 0; k * W < t.right - t.left; ++k) total{}[k] = {{{}}};\n", value,
+                             identityText(code_[value]));
         continue;
       }
       const ValueNumber initial = code_[code_[value].operands[1]].operands[0];
       lines += sweep(needs({initial}, pass), pass, [&](Part part) {
         std::string starts;
         for (const int copy : printer_.copies(part)) {
-          starts += fmt::format("{} = {{{}}};\n", scratchElement("total", value, copy), printer_.name(initial, copy, true));
+          starts += fmt::format("{} = {{{}}};\n", scratchElement("total", value, copy),
+                                printer_.name(initial, copy, true));
         }
         return starts;
       });
@@ -291,7 +322,8 @@ class LoopPrinter {
     return lines;
   }
 
-  std::string printColumnPass(int pass, const Values& values, const std::string& loops, const std::string& addresses) {
+  std::string printColumnPass(int pass, const Values& values, const std::string& loops,
+                              const std::string& addresses) {
     const std::string totals = printColumnTotals(pass);
     const auto inLoop = [&](ValueNumber value) { return code_[value].inLoop; };
     const std::string loop = lanes("t.left", "t.right", [&](Part part) {
@@ -333,7 +365,8 @@ KernelSource printKernel(const Kernel& code, const Tuning& tuning, const std::ve
   KernelSource source{.text = LoopPrinter(code, tuning, origins).print()};
   addPrelude("cpu", "loops.h", source.preludes);
   const bool isStrided = std::ranges::any_of(code, [&](const Instruction& instruction) {
-    return instruction.isAccess() && (instruction.operands[0] >= 0 || tuning.slots[instruction.slot].lanes > Lanes::Unit);
+    return instruction.isAccess() &&
+           (instruction.operands[0] >= 0 || tuning.slots[instruction.slot].lanes > Lanes::Unit);
   });
   if (isStrided) addPrelude("cpu", "strided.h", source.preludes);
   addMathPreludes("cpu", code, source.preludes);

@@ -9,12 +9,15 @@ namespace {
 constexpr int kMinKeptCost = 3;
 
 /// What it takes to compute a vector from memory, from scalars and from the values that are kept.
-int recomputeCost(const Kernel& code, const Tuning& tuning, const std::vector<bool>& available, ValueNumber value) {
+int recomputeCost(const Kernel& code, const Tuning& tuning, const std::vector<bool>& available,
+                  ValueNumber value) {
   int cost = 0;
   for (const ValueNumber step : dependencies(code, {value}, available)) {
     const Instruction& instruction = code[step];
-    const bool isWidening = instruction.op == Op::Cast && computeType(code[instruction.operands[0]].dtype) == instruction.dtype;
-    if (instruction.op == Op::Load) cost += tuning.slots[instruction.slot].lanes == Lanes::Unit ? 1 : kMinKeptCost;
+    const bool isWidening =
+        instruction.op == Op::Cast && computeType(code[instruction.operands[0]].dtype) == instruction.dtype;
+    if (instruction.op == Op::Load)
+      cost += tuning.slots[instruction.slot].lanes == Lanes::Unit ? 1 : kMinKeptCost;
     if (!isWidening) cost += facts(instruction.op).cost;
   }
   return cost;
@@ -22,11 +25,13 @@ int recomputeCost(const Kernel& code, const Tuning& tuning, const std::vector<bo
 
 /// Walks back from `goals`, and keeps the first costly values that an earlier pass computes. `computedBy`
 /// gives that pass for each value, or -1. Returns the vectors that remain to be computed.
-std::vector<ValueNumber> keepFrontier(const Kernel& code, const Tuning& tuning, const std::vector<ValueNumber>& goals,
+std::vector<ValueNumber> keepFrontier(const Kernel& code, const Tuning& tuning,
+                                      const std::vector<ValueNumber>& goals,
                                       const std::vector<int>& computedBy, std::vector<int>& keptBy) {
   std::vector<bool> available = vectorValues(code, tuning);
   available.flip();
-  for (size_t value = 0; value < code.size(); ++value) available[value] = available[value] || keptBy[value] >= 0;
+  for (size_t value = 0; value < code.size(); ++value)
+    available[value] = available[value] || keptBy[value] >= 0;
   std::vector<bool> needed(code.size());
   for (const ValueNumber goal : goals) {
     for (const ValueNumber operand : code[goal].operands) {
@@ -83,14 +88,16 @@ Passes planPasses(const Kernel& code, const Tuning& tuning) {
   }
   std::vector<int> computedBy(code.size(), -1);
   for (int pass = 0; tuning.keeps && pass < static_cast<int>(passes.goals.size()); ++pass) {
-    for (const ValueNumber value : keepFrontier(code, tuning, passes.goals[pass], computedBy, passes.keptBy)) {
+    for (const ValueNumber value :
+         keepFrontier(code, tuning, passes.goals[pass], computedBy, passes.keptBy)) {
       if (computedBy[value] < 0) computedBy[value] = pass;
     }
   }
 
-  passes.scratchArrays = static_cast<int>(
-      (tuning.alongRows ? 0 : passes.reductions) + std::ranges::count_if(passes.keptBy, [](int pass) { return pass >= 0; }) +
-      std::ranges::count(tuning.slots, Lanes::Transposed, &SlotTuning::lanes));
+  passes.scratchArrays =
+      static_cast<int>((tuning.alongRows ? 0 : passes.reductions) +
+                       std::ranges::count_if(passes.keptBy, [](int pass) { return pass >= 0; }) +
+                       std::ranges::count(tuning.slots, Lanes::Transposed, &SlotTuning::lanes));
   return passes;
 }
 

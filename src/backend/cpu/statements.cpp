@@ -20,7 +20,8 @@ std::string StatementPrinter::pointer(ValueNumber value, const char* addresses) 
   if (instruction.op == Op::Index) {
     return fmt::format("const i64 x{0} = {1}.at[{0}] + j * p.slots[{0}].row;\n", slot, addresses);
   }
-  const std::string type = fmt::format("{}{}*", instruction.op == Op::Load ? "const " : "", elementType(instruction.dtype));
+  const std::string type =
+      fmt::format("{}{}*", instruction.op == Op::Load ? "const " : "", elementType(instruction.dtype));
   if (tuning_.slots[slot].lanes == Lanes::Transposed) {
     return fmt::format("{1} p{0} = tile{0} + (j - t.top) * p.tileWidth - t.left;\n", slot, type);
   }
@@ -44,7 +45,8 @@ std::string StatementPrinter::position(const Instruction& instruction, int copy)
 std::string StatementPrinter::address(const Instruction& instruction, int copy) const {
   const ValueNumber extra = instruction.operands[0];
   const bool addsScalar = extra >= 0 && !isVector(extra);
-  return fmt::format("p{}{}{}", instruction.slot, position(instruction, copy), addsScalar ? " + " + name(extra) : "");
+  return fmt::format("p{}{}{}", instruction.slot, position(instruction, copy),
+                     addsScalar ? " + " + name(extra) : "");
 }
 
 /// For a gather or a scatter: each lane's distance from `address`.
@@ -67,7 +69,8 @@ std::string StatementPrinter::load(ValueNumber value, int copy, Part part) const
   const std::string at = address(instruction, copy);
   const std::string held = type(value);
   const std::string wanted = mask(guard, copy, part);
-  if (isVector(extra)) return fmt::format("gather<{}>({}, {}, {})", held, at, offsets(instruction, copy), wanted);
+  if (isVector(extra))
+    return fmt::format("gather<{}>({}, {}, {})", held, at, offsets(instruction, copy), wanted);
   if (slot.lanes == Lanes::Uniform && isVector(guard)) {
     return fmt::format("select({0}, splat<{1}>(loadMasked<{2}>({3}, any({0}))), {1}{{}})", wanted, held,
                        valueType(instruction.dtype, false), at);
@@ -80,12 +83,14 @@ std::string StatementPrinter::load(ValueNumber value, int copy, Part part) const
   } else if (slot.lanes == Lanes::Every && part == Part::Main) {
     whole = fmt::format("loadEvery<{}, {}>({})", held, slot.stride, at);
   } else {
-    whole = fmt::format("loadStrided<{}>({}, s{}, {})", held, at, instruction.slot, part == Part::Tail ? "n" : "W");
+    whole = fmt::format("loadStrided<{}>({}, s{}, {})", held, at, instruction.slot,
+                        part == Part::Tail ? "n" : "W");
   }
   if (guard < 0) return whole;
   if (!isVector(guard)) return fmt::format("{} ? {} : {}{{}}", name(guard), whole, held);
   if (consecutive) return fmt::format("loadMasked<{}>({}, {})", held, at, wanted);
-  const std::string some = fmt::format("loadStridedWhere<{}>({}, s{}, {})", held, at, instruction.slot, wanted);
+  const std::string some =
+      fmt::format("loadStridedWhere<{}>({}, s{}, {})", held, at, instruction.slot, wanted);
   return part == Part::Tail ? some : fmt::format("all({}) ? {} : {}", wanted, whole, some);
 }
 
@@ -93,20 +98,25 @@ std::string StatementPrinter::store(const Instruction& instruction, int copy, Pa
   const auto [extra, unused, stored] = instruction.operands;
   const SlotTuning& slot = tuning_.slots[instruction.slot];
   const std::string at = address(instruction, copy);
-  if (slot.lanes == Lanes::Uniform && !isVector(extra)) return fmt::format("store({}, {});\n", at, name(stored));
+  if (slot.lanes == Lanes::Uniform && !isVector(extra))
+    return fmt::format("store({}, {});\n", at, name(stored));
   std::string values = name(stored, copy, true);
   if (isVector(extra)) {
-    return fmt::format("scatter({}, {}, {}, {});\n", at, offsets(instruction, copy), values, mask(-1, copy, part));
+    return fmt::format("scatter({}, {}, {}, {});\n", at, offsets(instruction, copy), values,
+                       mask(-1, copy, part));
   }
   if (slot.lanes == Lanes::Unit) {
-    return fmt::format("{}({}, {}, {});\n", part == Part::Tail ? "store" : "storeOrStream", at, values, part == Part::Tail ? "n" : "streams");
+    return fmt::format("{}({}, {}, {});\n", part == Part::Tail ? "store" : "storeOrStream", at, values,
+                       part == Part::Tail ? "n" : "streams");
   }
   if (part == Part::Tail || (slot.nextStore < 0 && !slot.followsStore)) {
-    return fmt::format("storeStrided({}, s{}, {}, {});\n", at, instruction.slot, values, part == Part::Tail ? "n" : "W");
+    return fmt::format("storeStrided({}, s{}, {}, {});\n", at, instruction.slot, values,
+                       part == Part::Tail ? "n" : "W");
   }
   if (slot.followsStore) return "";
   for (int next = slot.nextStore; next >= 0; next = tuning_.slots[next].nextStore) {
-    const auto follower = std::ranges::find_if(code_, [&](const Instruction& other) { return other.op == Op::Store && other.slot == next; });
+    const auto follower = std::ranges::find_if(
+        code_, [&](const Instruction& other) { return other.op == Op::Store && other.slot == next; });
     values += ", " + name(follower->operands[2], copy, true);
   }
   return fmt::format("storeInterleaved({}, {});\n", at, values);
@@ -116,9 +126,13 @@ std::string StatementPrinter::check(ValueNumber value, int copy, Part part) {
   const auto [checked, ok, guard] = code_[value].operands;
   const bool wide = isVector(value);
   std::string failed = fmt::format("bitNot({})", name(ok, copy, wide));
-  if (guard >= 0 || (wide && part == Part::Tail)) failed += " & " + (wide ? mask(guard, copy, part) : name(guard));
-  return fmt::format("if ({}) failure = {};\n", wide ? "any(vbool(" + failed + "))" : failed, code_[value].slot + 1) +
-         define(value, copy, fmt::format("select({}, {}, {}{{}})", name(ok, copy), name(checked, copy, wide), type(value)));
+  if (guard >= 0 || (wide && part == Part::Tail))
+    failed += " & " + (wide ? mask(guard, copy, part) : name(guard));
+  return fmt::format("if ({}) failure = {};\n", wide ? "any(vbool(" + failed + "))" : failed,
+                     code_[value].slot + 1) +
+         define(
+             value, copy,
+             fmt::format("select({}, {}, {}{{}})", name(ok, copy), name(checked, copy, wide), type(value)));
 }
 
 std::string StatementPrinter::statement(ValueNumber value, Part part) {
@@ -128,11 +142,17 @@ std::string StatementPrinter::statement(ValueNumber value, Part part) {
     switch (instruction.op) {
       case Op::Constant: break;
       case Op::Parameter:
-        lines += define(value, copy, fmt::format(fmt::runtime(isFloating(instruction.dtype) ? "FRIT_BITS({0}, Signed<{0}>(p.scalars[{1}]))" : "{0}(p.scalars[{1}])"), type(value), instruction.slot));
+        lines += define(value, copy,
+                        fmt::format(fmt::runtime(isFloating(instruction.dtype)
+                                                     ? "FRIT_BITS({0}, Signed<{0}>(p.scalars[{1}]))"
+                                                     : "{0}(p.scalars[{1}])"),
+                                    type(value), instruction.slot));
         break;
       case Op::Index: {
         const std::string first = fmt::format("x{}{}", instruction.slot, position(instruction, copy));
-        lines += define(value, copy, isVector(value) ? fmt::format("ramp<{}>({}, s{})", type(value), first, instruction.slot) : first);
+        lines += define(
+            value, copy,
+            isVector(value) ? fmt::format("ramp<{}>({}, s{})", type(value), first, instruction.slot) : first);
         break;
       }
       case Op::Load: lines += define(value, copy, load(value, copy, part)); break;

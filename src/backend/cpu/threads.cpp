@@ -23,7 +23,8 @@ int quotaCores() {
   int64_t quota = 0;
   int64_t period = 0;
   const bool limited = std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0;
-  return limited && std::getenv("OMP_NUM_THREADS") == nullptr ? static_cast<int>(ceilDivide(quota, period)) : INT_MAX;
+  return limited && std::getenv("OMP_NUM_THREADS") == nullptr ? static_cast<int>(ceilDivide(quota, period))
+                                                              : INT_MAX;
 }
 
 struct GrowingMemory {

@@ -75,14 +75,16 @@ void interleaveStores(const FusedKernel& kernel, std::vector<SlotTuning>& slots)
       if (other.op != Op::Store || !isPlainAccess(other)) continue;
       if (passes[&other - kernel.code.data()] != passes[&first - kernel.code.data()]) continue;
       const Form& next = kernel.forms[other.slot];
-      if (next.buffer == form.buffer && next.offset == form.offset + distance && next.strides == form.strides) return other.slot;
+      if (next.buffer == form.buffer && next.offset == form.offset + distance && next.strides == form.strides)
+        return other.slot;
     }
     return -1;
   };
   for (const Instruction& first : kernel.code) {
     if (first.op != Op::Store || slots[first.slot].stride < 2) continue;
     std::vector<int> run;
-    for (int distance = 0; distance < slots[first.slot].stride; ++distance) run.push_back(storeAt(first, distance));
+    for (int distance = 0; distance < slots[first.slot].stride; ++distance)
+      run.push_back(storeAt(first, distance));
     if (std::ranges::count(run, -1) > 0) continue;
     for (size_t k = 1; k < run.size(); ++k) {
       slots[run[k - 1]].nextStore = run[k];
@@ -99,8 +101,10 @@ void markSameInAllRows(const FusedKernel& kernel, int rowAxis, Tuning& tuning) {
   for (size_t value = 0; value < kernel.code.size(); ++value) {
     const Instruction& instruction = kernel.code[value];
     varies[value] = instruction.hasForm() && kernel.forms[instruction.slot].strides[rowAxis] != 0;
-    for (const ValueNumber operand : instruction.operands) varies[value] = varies[value] || (operand >= 0 && varies[operand]);
-    const bool costly = instruction.op == Op::Load ? tuning.slots[instruction.slot].lanes > Lanes::Unit || instruction.operands[0] >= 0
+    for (const ValueNumber operand : instruction.operands)
+      varies[value] = varies[value] || (operand >= 0 && varies[operand]);
+    const bool costly = instruction.op == Op::Load ? tuning.slots[instruction.slot].lanes > Lanes::Unit ||
+                                                         instruction.operands[0] >= 0
                                                    : facts(instruction.op).cost >= facts(Op::Div).cost;
     pays = pays || (costly && vectors[value] && !varies[value]);
   }
@@ -114,9 +118,10 @@ int laneBytes(const Kernel& code, const std::vector<bool>& vectors) {
     if (vectors[value] && elementSize(code[value].dtype) == 8) return 8;
     const bool accumulates = code[value].op == Op::Reduce && elementSize(code[value].dtype) == 8;
     // A scalar that meets a vector is spread over the lanes.
-    const bool spreads = vectors[value] && !code[value].isAccess() && std::ranges::any_of(code[value].operands, [&](ValueNumber operand) {
-      return operand >= 0 && elementSize(code[operand].dtype) == 8;
-    });
+    const bool spreads = vectors[value] && !code[value].isAccess() &&
+                         std::ranges::any_of(code[value].operands, [&](ValueNumber operand) {
+                           return operand >= 0 && elementSize(code[operand].dtype) == 8;
+                         });
     if (accumulates || spreads) return 8;
   }
   return 4;
@@ -126,7 +131,8 @@ int laneBytes(const Kernel& code, const std::vector<bool>& vectors) {
 bool prefersScalars(const FusedKernel& kernel, const AxisRoles& axes) {
   if (kernel.kind == FusedKernel::Kind::Serial && extentAlong(kernel, axes.lane) < kTinyExtent) return true;
   return std::ranges::any_of(kernel.code, [&](const Instruction& instruction) {
-    return instruction.isAccess() && instruction.operands[0] >= 0 && std::abs(strideAlong(kernel.forms[instruction.slot], axes.lane)) > 1 << 24;
+    return instruction.isAccess() && instruction.operands[0] >= 0 &&
+           std::abs(strideAlong(kernel.forms[instruction.slot], axes.lane)) > 1 << 24;
   });
 }
 
@@ -137,7 +143,8 @@ std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning) {
   for (size_t value = 0; value < code.size(); ++value) {
     const Instruction& instruction = code[value];
     bool varies = instruction.hasForm() && tuning.slots[instruction.slot].lanes != Lanes::Uniform;
-    for (const ValueNumber operand : instruction.operands) varies = varies || (operand >= 0 && vectors[operand]);
+    for (const ValueNumber operand : instruction.operands)
+      varies = varies || (operand >= 0 && vectors[operand]);
     if (instruction.op == Op::Reduce || instruction.op == Op::Carry) varies = !tuning.alongRows;
     vectors[value] = varies;
   }

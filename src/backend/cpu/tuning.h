@@ -19,8 +19,8 @@ enum class Lanes : uint8_t {
 
 struct SlotTuning {
   Lanes lanes = Lanes::Unit;
-  int stride = 0;        ///< Every.
-  int nextStore = -1;    ///< Every: the slot that stores the next element, if the stores fill all gaps.
+  int stride = 0;             ///< Every.
+  int nextStore = -1;         ///< Every: the slot that stores the next element, if the stores fill all gaps.
   bool followsStore = false;  ///< It is some slot's `nextStore`.
   bool sameInAllRows = false;
 };
@@ -57,7 +57,9 @@ int64_t costOf(const Kernel& code);
 /// Equal only for kernels that print the same.
 Digest keyOf(const Kernel& code, const Tuning& tuning);
 
-inline int64_t extentAlong(const FusedKernel& kernel, int axis) { return axis < 0 ? 1 : kernel.extents[axis]; }
+inline int64_t extentAlong(const FusedKernel& kernel, int axis) {
+  return axis < 0 ? 1 : kernel.extents[axis];
+}
 inline int64_t strideAlong(const Form& form, int axis) { return axis < 0 ? 0 : form.strides[axis]; }
 
 }  // namespace frit::cpu

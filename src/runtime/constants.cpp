@@ -1,0 +1,110 @@
+#include "runtime/constants.h"
+
+#include <algorithm>
+
+#include "fuse/inlining.h"
+#include "interp/interpreter.h"
+
+namespace frit {
+namespace {
+
+/// Less work than this takes the interpreter less time than the compiler needs to start.
+constexpr int64_t kMaxInterpretedElements = 1 << 19;
+
+struct Foldable {
+  std::vector<StageRef> stages;  ///< The constant stages that a kernel would read.
+  int64_t work = 0;
+  Device device;
+};
+
+std::vector<int> sourcesOf(const Stage& stage) {
+  std::vector<int> sources;
+  if (stage.base) sources.push_back(stage.base->id);
+  for (const Node* node : nodesOf(stage)) {
+    if (node->stage) sources.push_back(node->stage->id);
+  }
+  return sources;
+}
+
+Foldable findFoldable(const Program& program) {
+  const std::vector<StageRef>& stages = program.stages();
+  Foldable foldable;
+  // The elements of bound tensors that each stage comes from, or 0 if it is not constant. A stage that
+  // outgrows them is a broadcast, and is cheaper to compute than to keep.
+  std::vector<int64_t> bound(stages.size());
+  std::vector<std::vector<int>> sources(stages.size());
+  for (const StageRef& stage : stages) {
+    if (stage->tensor && stage->tensor->device().kind != Device::CPU)
+      foldable.device = stage->tensor->device();
+    int64_t total = stage->tensor ? stage.numel() : 0;
+    sources[stage->id] = sourcesOf(*stage);
+    for (const int source : sources[stage->id]) total = std::min(total + bound[source], kMaxElements);
+    const bool isConstant =
+        std::ranges::all_of(sources[stage->id], [&](int source) { return bound[source] > 0; });
+    if (isConstant && (stage.numel() <= total || isView(*stage))) bound[stage->id] = total;
+  }
+
+  std::vector<bool> live(stages.size());
+  std::vector<bool> readAtRunTime(stages.size());
+  for (const StageRef& output : program.outputs) live[output->id] = readAtRunTime[output->id] = true;
+  for (const WriteBack& write : program.writeBacks)
+    live[write.value->id] = readAtRunTime[write.value->id] = true;
+  for (size_t id = stages.size(); id-- > 0;) {
+    if (!live[id] || isLeaf(*stages[id])) continue;
+    const bool folds = bound[id] > 0 && !isView(*stages[id]);
+    if (folds) foldable.work += numel(stages[id]->domain);
+    if (folds && readAtRunTime[id]) foldable.stages.push_back(stages[id]);
+    for (const int source : sources[id]) {
+      live[source] = true;
+      if (readAtRunTime[id] && !folds) readAtRunTime[source] = true;
+    }
+  }
+  return foldable;
+}
+
+std::vector<Tensor> evaluateConstants(const Program& program, const Foldable& foldable, Devices& devices) {
+  if (foldable.device.kind == Device::CPU &&
+      (foldable.work <= kMaxInterpretedElements || !devices.hostCompiler().available())) {
+    return interpret(program, foldable.stages, {});
+  }
+  std::vector<Tensor> values;
+  std::vector<Result> results;
+  std::vector<void*> addresses;
+  for (const StageRef& stage : foldable.stages) {
+    const Tensor value = Tensor::empty(stage.shape(), stage.dtype(), foldable.device);
+    results.push_back({stage, static_cast<int>(values.size()), value.strides()});
+    addresses.push_back(value.data());
+    values.push_back(isQuantized(stage.dtype()) ? value.withQuantization(stage->quantization) : value);
+  }
+  const Blueprint blueprint{fuse(program, results, true), foldable.device,
+                            std::vector<ArgumentFacts>(values.size()), program.file, program.origins};
+  devices.backend(foldable.device).compile(blueprint)->run(addresses, nullptr);
+  synchronize(foldable.device);
+  return values;
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<const Tensor>> FoldedConstants::fold(Program& program, Devices& devices) {
+  if (std::ranges::none_of(program.stages(), [](const StageRef& stage) { return stage->tensor.has_value(); }))
+    return {};
+  Foldable foldable = findFoldable(program);
+  const std::vector<StageRef> wanted = foldable.stages;
+
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<const Tensor>> held;
+  std::erase_if(values_, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(foldable.stages, [&](const StageRef& stage) {
+    return held.emplace_back(values_[stage->digest].lock()) != nullptr;
+  });
+  if (!foldable.stages.empty()) {
+    const std::vector<Tensor> values = evaluateConstants(program, foldable, devices);
+    for (size_t k = 0; k < values.size(); ++k) {
+      values_[foldable.stages[k]->digest] = held.emplace_back(std::make_shared<const Tensor>(values[k]));
+    }
+  }
+  for (const StageRef& stage : wanted) program.fold(stage->id, *values_[stage->digest].lock());
+  return held;
+}
+
+}  // namespace frit

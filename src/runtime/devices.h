@@ -1,0 +1,33 @@
+// The back ends that the fusions of one FusionCompiler share.
+#pragma once
+
+#include <frit/compiler.h>
+
+#include "backend/backend.h"
+#include "jit/host_compiler.h"
+
+namespace frit {
+
+class Devices {
+ public:
+  explicit Devices(const Config& config);
+
+  const Config& config() const { return config_; }
+  const HostCompiler& hostCompiler() const { return hostCompiler_; }
+  /// Fails if the device cannot be used. With `arch`, such as "sm_90", a CUDA back end needs no GPU, and
+  /// serves only to print and compile.
+  Backend& backend(Device device, const std::string& arch = "");
+  bool canCompileOnCuda();
+
+ private:
+  Config config_;
+  HostCompiler hostCompiler_;
+  std::unique_ptr<Backend> cpu_;
+};
+
+/// Waits for a device's work, and throws if a kernel's check has failed.
+void synchronize(Device device);
+/// An owning, contiguous tensor. On CUDA its memory is ready for work queued on `stream`.
+Tensor allocateTensor(Shape sizes, DType dtype, Device device, void* stream);
+
+}  // namespace frit

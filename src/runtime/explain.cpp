@@ -1,0 +1,145 @@
+#include "runtime/explain.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+
+namespace frit {
+namespace {
+
+/// Bytes moved, by buffer.
+using Traffic = std::map<int, int64_t>;
+
+Traffic trafficOf(const Schedule& schedule, const FusedKernel& kernel, Op op) {
+  Traffic traffic;
+  for (const Instruction& instruction : kernel.code) {
+    if (instruction.op != op) continue;
+    const Form& form = kernel.forms[instruction.slot];
+    const int64_t elements =
+        instruction.operands[0] >= 0 && !instruction.inLoop ? kernel.parallelSize() : kernel.footprint(form);
+    int64_t& bytes = traffic[form.buffer];
+    bytes =
+        std::min(bytes + elements * elementSize(instruction.dtype), schedule.buffers[form.buffer].bytes());
+  }
+  return traffic;
+}
+
+std::string byteText(int64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (bytes < 10'000) return fmt::format("{} B", bytes);
+  return bytes < 10'000'000 ? fmt::format("{:.0f} kB", size / 1e3) : fmt::format("{:.0f} MB", size / 1e6);
+}
+
+std::string loopText(const FusedKernel& kernel) {
+  const auto middle = kernel.extents.begin() + static_cast<ptrdiff_t>(kernel.parallelAxes);
+  const std::string parallel = str(Shape(kernel.extents.begin(), middle));
+  if (middle == kernel.extents.end()) return "map over " + parallel;
+  const char* kind = kernel.kind == FusedKernel::Kind::Plain    ? "reduction"
+                     : kernel.kind == FusedKernel::Kind::Serial ? "ordered loop"
+                                                                : "contraction";
+  return fmt::format("{} of {} for each of {}", kind, str(Shape(middle, kernel.extents.end())), parallel);
+}
+
+class Explainer {
+ public:
+  Explainer(const Blueprint& blueprint, const std::vector<std::string>& inputNames)
+      : blueprint_(blueprint), inputNames_(inputNames) {}
+
+  std::string bufferName(int number) const {
+    const Buffer& buffer = blueprint_.schedule.buffers[number];
+    if (buffer.kind != Buffer::Kind::Argument)
+      return fmt::format("{}{}", buffer.tensor ? "constant" : "temporary", number);
+    const int inputs = static_cast<int>(inputNames_.size());
+    return buffer.argument < inputs ? "%" + inputNames_[buffer.argument]
+                                    : fmt::format("output{}", buffer.argument - inputs);
+  }
+
+  std::string bufferText(int number) const {
+    const Buffer& buffer = blueprint_.schedule.buffers[number];
+    return fmt::format("{} {}{}", bufferName(number), name(buffer.dtype), str(buffer.shape));
+  }
+
+  /// As "add x2, sigmoid", in the order of first use.
+  std::vector<std::string> opNames(const FusedKernel& kernel) const {
+    std::vector<std::pair<std::string, int>> counts;
+    for (const int origin : kernel.origins) {
+      if (origin < 0) continue;
+      std::string op = blueprint_.origins[origin].op;
+      if (op.starts_with("aten::")) op.erase(0, 6);
+      auto entry = std::ranges::find(counts, op, &std::pair<std::string, int>::first);
+      if (entry == counts.end()) entry = counts.emplace(entry, op, 0);
+      ++entry->second;
+    }
+    std::vector<std::string> names;
+    names.reserve(counts.size());
+    for (const auto& [op, count] : counts)
+      names.push_back(count == 1 ? op : fmt::format("{} x{}", op, count));
+    if (names.empty()) names.emplace_back("copy");
+    return names;
+  }
+
+  std::string group(const FusedKernel& kernel, size_t number) const {
+    std::string ops;
+    for (const std::string& op : opNames(kernel)) ops += (ops.empty() ? "" : ", ") + op;
+    std::string text = fmt::format("group {}: {}\n  ops     {}\n", number, loopText(kernel), ops);
+    int64_t moved = 0;
+    for (const Op op : {Op::Load, Op::Store}) {
+      for (const auto& [buffer, bytes] : trafficOf(blueprint_.schedule, kernel, op)) {
+        text += fmt::format("  {} {}\n", op == Op::Load ? "reads  " : "writes ", bufferText(buffer));
+        moved += bytes;
+      }
+    }
+    return text + fmt::format("  moves   {}\n  ends    because {}\n", byteText(moved), kernel.ending);
+  }
+
+ private:
+  const Blueprint& blueprint_;
+  const std::vector<std::string>& inputNames_;
+};
+
+/// A Graphviz string in which no name from a graph can end the quotes or start an escape.
+std::string dotLabel(const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) {
+    if (!text.empty()) text += "\\n";
+    for (const char letter : line)
+      text += letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
+  }
+  return '"' + text + '"';
+}
+
+}  // namespace
+
+std::string explainGroups(const Blueprint& blueprint, const std::vector<std::string>& inputNames) {
+  const Explainer explainer(blueprint, inputNames);
+  const std::vector<FusedKernel>& kernels = blueprint.schedule.kernels;
+  std::string text = fmt::format("{} kernel{}, {} of workspace\n", kernels.size(),
+                                 kernels.size() == 1 ? "" : "s", byteText(blueprint.schedule.workspaceBytes));
+  for (size_t number = 0; number < kernels.size(); ++number)
+    text += "\n" + explainer.group(kernels[number], number);
+  return text;
+}
+
+std::string drawGroups(const Blueprint& blueprint, const std::vector<std::string>& inputNames) {
+  const Explainer explainer(blueprint, inputNames);
+  const Schedule& schedule = blueprint.schedule;
+  std::string text = "digraph groups {\n  node [fontname=Helvetica, fontsize=11, shape=plaintext];\n";
+  for (int buffer = 0; buffer < static_cast<int>(schedule.buffers.size()); ++buffer) {
+    text += fmt::format("  b{} [label={}];\n", buffer, dotLabel({explainer.bufferText(buffer)}));
+  }
+  for (size_t number = 0; number < schedule.kernels.size(); ++number) {
+    const FusedKernel& kernel = schedule.kernels[number];
+    std::vector<std::string> lines = explainer.opNames(kernel);
+    lines.insert(lines.begin(), fmt::format("group {}: {}", number, loopText(kernel)));
+    text += fmt::format("  g{} [shape=box, style=\"rounded,filled\", fillcolor=lightblue, label={}];\n",
+                        number, dotLabel(lines));
+    for (const auto& read : trafficOf(schedule, kernel, Op::Load))
+      text += fmt::format("  b{} -> g{};\n", read.first, number);
+    for (const auto& write : trafficOf(schedule, kernel, Op::Store))
+      text += fmt::format("  g{} -> b{};\n", number, write.first);
+  }
+  return text + "}\n";
+}
+
+}  // namespace frit

@@ -1,0 +1,13 @@
+// Describes a plan's fusion groups for people.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace frit {
+
+/// For each group: its ops, its loops, what it reads and writes, and why it ends.
+std::string explainGroups(const Blueprint& blueprint, const std::vector<std::string>& inputNames);
+/// The same as a Graphviz graph.
+std::string drawGroups(const Blueprint& blueprint, const std::vector<std::string>& inputNames);
+
+}  // namespace frit

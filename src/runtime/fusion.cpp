@@ -1,0 +1,143 @@
+#include "runtime/fusion.h"
+
+#include "base/error.h"
+#include "runtime/arguments.h"
+#include "runtime/explain.h"
+
+namespace frit {
+
+/// Each thread reuses one, so that a warm call allocates nothing.
+struct Fusion::Call {
+  std::vector<int64_t> words;  ///< All that planning reads, but for floats and overlaps.
+  std::vector<void*> addresses;
+  std::vector<double> floats;
+
+  void add(const Tensor& tensor) {
+    const Device device = tensor.device();
+    const bool aligned = device.kind == Device::CUDA && isAligned(tensor);
+    const Shape& sizes = tensor.sizes();
+    const Shape& strides = tensor.strides();
+    words.push_back(static_cast<int64_t>(device.index) << 32 | static_cast<int64_t>(sizes.size()) << 16 |
+                    static_cast<int64_t>(tensor.dtype()) << 8 | device.kind << 2 | (aligned ? 2 : 0));
+    for (size_t dim = 0; dim < sizes.size(); ++dim) {
+      words.push_back(sizes[dim]);
+      words.push_back(strides[dim]);
+    }
+    if (isQuantized(tensor.dtype())) {
+      words.insert(words.end(),
+                   {Scalar::ofReal(tensor.quantization().scale).bits, tensor.quantization().zeroPoint});
+    }
+    addresses.push_back(tensor.data());
+  }
+
+  void add(ScalarArgument scalar) {
+    const bool isFloat = scalar.dtype == DType::Float64;
+    words.insert(words.end(), {static_cast<int64_t>(scalar.dtype) << 8 | 1, isFloat ? 0 : scalar.value.bits});
+    addresses.push_back(isFloat ? &floats.emplace_back(scalar.value.real()) : nullptr);
+  }
+};
+
+Fusion::Call& Fusion::describeCall(Arguments inputs, std::optional<Arguments> outputs) const {
+  thread_local Call threadCall;
+  Call& call = threadCall;
+  call.words.clear();
+  call.addresses.clear();
+  call.floats.clear();
+  call.floats.reserve(inputs.size() + (outputs ? outputs->size() : 0));  // `addresses` points into it
+  call.words.push_back(static_cast<int64_t>(inputs.size()) * 2 + (outputs ? 1 : 0));
+  for (size_t position = 0; position < inputs.size(); ++position) {
+    if (const Tensor* tensor = Internals::tensor(inputs, position)) {
+      call.add(*tensor);
+    } else {
+      call.add(scalarInput(position < subject_.inputs.size() ? subject_.inputs[position] : InputKind{},
+                           inputs, position));
+    }
+  }
+  for (size_t position = 0; outputs && position < outputs->size(); ++position) {
+    const Tensor* tensor = Internals::tensor(*outputs, position);
+    tensor != nullptr ? call.add(*tensor) : call.add(Internals::scalar(*outputs, position));
+  }
+  return call;
+}
+
+Digest Fusion::planKey(Call& call, const std::vector<Overlap>& overlaps, bool withFloats) const {
+  const size_t length = call.words.size();
+  for (const Overlap& overlap : overlaps)
+    call.words.insert(call.words.end(), {-1, overlap.written, overlap.other, overlap.distance});
+  for (size_t k = 0; withFloats && k < call.floats.size(); ++k)
+    call.words.insert(call.words.end(), {-2, Scalar::ofReal(call.floats[k]).bits});
+  const Digest key = digestOf(call.words);
+  call.words.resize(length);
+  return key;
+}
+
+// Arguments are checked only here, when no plan has their key: a hit proves that they passed before.
+std::shared_ptr<const Plan> Fusion::findPlan(Call& call, const Request& request) {
+  if (auto known = plans_.find(planKey(call, request.overlaps, readsFloats_))) return known;
+  Blueprint blueprint;
+  auto plan =
+      std::make_shared<const Plan>(makePlan(subject_, request, folded_, hasExample_ ? nullptr : &blueprint));
+  if (!hasExample_) {
+    const std::lock_guard lock(exampleMutex_);
+    if (!hasExample_) example_ = std::move(blueprint);
+    hasExample_ = true;
+  }
+  if (plan->readFloats) readsFloats_ = true;
+  return plans_.insert(planKey(call, request.overlaps, readsFloats_), std::move(plan));
+}
+
+std::shared_ptr<const Plan> Fusion::planCall(Call& call, Request request) {
+  std::shared_ptr<const Plan> plan = findPlan(call, request);
+  if (!plan->extents.empty()) request.overlaps = findOverlaps(plan->extents, call.addresses);
+  if (!request.overlaps.empty()) plan = findPlan(call, request);
+  for (Counter* counter : plan->counters) ++*counter;
+  return plan;
+}
+
+void Fusion::prepare(Arguments inputs, std::optional<Arguments> outputs) {
+  findPlan(describeCall(inputs, outputs), {inputs, outputs});
+}
+
+void Fusion::launch(Arguments inputs, Arguments outputs, void* stream) {
+  Call& call = describeCall(inputs, outputs);
+  planCall(call, {inputs, outputs})->executable->run(call.addresses, stream);
+}
+
+std::vector<Tensor> Fusion::run(Arguments inputs, void* stream) {
+  Call& call = describeCall(inputs, std::nullopt);
+  const std::shared_ptr<const Plan> plan = planCall(call, {inputs});
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan->outputs.size());
+  for (const auto& [shape, dtype, quantization] : plan->outputs) {
+    Tensor output = allocateTensor(shape, dtype, subject_.device, stream);
+    call.addresses.push_back(output.data());
+    outputs.push_back(isQuantized(dtype) ? output.withQuantization(quantization) : std::move(output));
+  }
+  plan->executable->run(call.addresses, stream);
+  return outputs;
+}
+
+CompiledFusion::CompiledFusion(std::unique_ptr<Fusion> fusion) : fusion_(std::move(fusion)) {}
+CompiledFusion::~CompiledFusion() = default;
+
+std::shared_ptr<CompiledFusion> Internals::makeFusion(std::unique_ptr<Fusion> fusion) {
+  return std::shared_ptr<CompiledFusion>(new CompiledFusion(std::move(fusion)));
+}
+
+void CompiledFusion::launch(Arguments inputs, Arguments outputs, void* stream) const {
+  fusion_->launch(inputs, outputs, stream);
+}
+
+std::vector<Tensor> CompiledFusion::run(Arguments inputs, void* stream) const {
+  return fusion_->run(inputs, stream);
+}
+
+std::string CompiledFusion::source() const {
+  return fusion_->subject().devices->backend(fusion_->subject().device).source(fusion_->example());
+}
+
+std::string CompiledFusion::explain() const {
+  return explainGroups(fusion_->example(), fusion_->subject().inputNames);
+}
+
+}  // namespace frit

@@ -1,0 +1,60 @@
+#include "runtime/inspect.h"
+
+#include "backend/cpu/threads.h"
+#include "base/error.h"
+#include "runtime/arguments.h"
+#include "runtime/explain.h"
+
+namespace frit {
+namespace {
+
+/// The same arguments, claiming to be on `device`. They serve only for planning.
+std::vector<Argument> relabel(Arguments inputs, Device device) {
+  std::vector<Argument> moved;
+  for (size_t position = 0; position < inputs.size(); ++position) {
+    if (const Tensor* tensor = Internals::tensor(inputs, position)) {
+      const Tensor view =
+          Tensor::wrap(tensor->data(), tensor->sizes(), tensor->strides(), tensor->dtype(), device);
+      moved.emplace_back(isQuantized(view.dtype()) ? view.withQuantization(tensor->quantization()) : view);
+      continue;
+    }
+    const auto [dtype, value] = Internals::scalar(inputs, position);
+    moved.push_back(dtype == DType::Float64 ? Argument(value.real())
+                    : dtype == DType::Bool  ? Argument(value.integer() != 0)
+                                            : Argument(value.integer()));
+  }
+  return moved;
+}
+
+}  // namespace
+
+Inspection inspect(const FusionCompiler& compiler, const Graph& graph, Arguments inputs, Device device,
+                   const std::string& arch) {
+  const std::vector<Argument> examples =
+      inputs.size() > 0 ? relabel(inputs, device) : relabel(declaredInputs(irOf(graph)), device);
+  Subject subject = annotate(Internals::devices(compiler), irOf(graph), examples, {});
+  subject.graph = irOf(graph);
+  subject.device = device;
+  FoldedConstants folded;
+  Blueprint blueprint;
+  makePlan(subject, {examples}, folded, &blueprint, false);
+
+  Backend& backend = subject.devices->backend(device, arch);
+  if (!arch.empty()) backend.compile(blueprint);
+  return {.groups = explainGroups(blueprint, subject.inputNames),
+          .source = backend.source(blueprint),
+          .dot = drawGroups(blueprint, subject.inputNames),
+          .kernels = static_cast<int64_t>(blueprint.schedule.kernels.size()),
+          .workspaceBytes = blueprint.schedule.workspaceBytes};
+}
+
+std::string describeToolchain(const FusionCompiler& compiler) {
+  const HostCompiler& host = Internals::devices(compiler)->hostCompiler();
+  std::string text =
+      "compiler: " + (host.available() ? host.target().compiler : host.whyUnavailable()) + "\n";
+  text +=
+        fmt::format("instruction set: {} ({}-byte vectors)\n", host.target().isa, host.target().vectorBytes);
+  return text + fmt::format("threads: {}\nCUDA: not in this build\n", cpu::threadCount());
+}
+
+}  // namespace frit

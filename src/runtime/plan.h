@@ -1,0 +1,56 @@
+// A plan: what one annotated graph runs for one set of sizes.
+#pragma once
+
+#include <optional>
+
+#include "base/counters.h"
+#include "graph/ir.h"
+#include "runtime/constants.h"
+#include "runtime/overlap.h"
+
+namespace frit {
+
+/// What an input is, as far as the annotated graph says.
+struct InputKind {
+  DType dtype = DType::Bool;
+  int rank = -1;  ///< -1 for a scalar.
+};
+
+/// All that the plans of one annotated graph have in common.
+struct Subject {
+  std::shared_ptr<Devices> devices;
+  ir::Graph graph;
+  std::vector<std::string> inputNames;
+  std::vector<InputKind> inputs;
+  Device device;
+  bool fusing = true;
+};
+
+/// The arguments that a plan is for. Planning reads none of the tensors' elements.
+struct Request {
+  Arguments inputs;
+  std::optional<Arguments> outputs;  ///< Empty if the call allocates them.
+  std::vector<Overlap> overlaps;
+};
+
+struct OutputType {
+  Shape shape;
+  DType dtype;
+  Quantization quantization;
+};
+
+struct Plan {
+  std::unique_ptr<Executable> executable;
+  std::vector<OutputType> outputs;
+  std::vector<Extent> extents;  ///< Of the arguments that could overlap; empty if none is written.
+  bool readFloats = false;      ///< It serves only these values of the `float` inputs.
+  std::vector<Counter*> counters;
+  std::vector<std::shared_ptr<const Tensor>> constants;
+};
+
+/// Runs the whole pipeline. With `blueprint` it also hands over what the kernels were made from. If not
+/// `compiles`, the plan has no executable.
+Plan makePlan(const Subject& subject, const Request& request, FoldedConstants& folded, Blueprint* blueprint,
+              bool compiles = true);
+
+}  // namespace frit
