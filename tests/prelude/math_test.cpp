@@ -62,7 +62,9 @@ Real ulpsOff(T result, Real exact, Real leastSize) {
 
 template <class T>
 void checkMath(DType dtype) {
-  const auto [a, b] = sampleOperands(dtype, kMathSamples);
+  const auto operands = sampleOperands(dtype, kMathSamples);
+  const Column& a = operands.first;
+  const Column& b = operands.second;
   for (const MathFunction& function : kMathFunctions) {
     const std::string name = fmt::format("{} {}", function.name, elementName(dtype));
     std::vector<Real> exact(kMathSamples);
