@@ -120,15 +120,15 @@ struct Total<V, Add, true> {
 
 /// In a split reduction: hands this chunk's totals on if their pass ran in this phase, and otherwise adds
 /// those of all chunks to them. `cell` is the first of `count` among the `cells` that a chunk has.
-template <class V, class Combine>
-FRIT_INLINE void share(const Params& p, char* const* bases, const Tile& t, bool ran,
-                       Total<V, Combine>* totals, i64 count, i64 cell, i64 cells) {
+template <class T>
+FRIT_INLINE void share(const Params& p, char* const* bases, const Tile& t, bool ran, T* totals, i64 count,
+                       i64 cell, i64 cells) {
   char* shared = bases[kWorkspaceBase] + p.sharedOffset + cell * kVectorBytes;
 #pragma GCC unroll 1
   for (i64 chunk = ran ? t.chunk : 0; chunk < (ran ? t.chunk + 1 : p.chunks); ++chunk) {
 #pragma GCC unroll 1
     for (i64 k = 0; k < count; ++k) {
-      V& partial = *(V*)(shared + (chunk * cells + k) * kVectorBytes);
+      auto& partial = *(decltype(T::total)*)(shared + (chunk * cells + k) * kVectorBytes);
       ran ? void(partial = totals[k].value()) : totals[k].add(partial);
     }
   }
