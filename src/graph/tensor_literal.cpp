@@ -27,7 +27,7 @@ bool looksRounded(std::string_view token, Layout layout) {
   if (point == std::string_view::npos || digits.ends_with('0')) return false;
   const double value = toNumber<double>(token).value_or(0);
   if (digits == token && std::fmod(value, 1.0 / 256) == 0) return false;
-  if (layout == Layout::Table) return digits.size() - point - 1 == 4;
+  if (layout == Layout::Table && digits.size() - point - 1 == 4) return true;
   const size_t first = std::min(digits.find_first_of("123456789"), digits.size());
   return std::count_if(digits.begin() + first, digits.end(), isDigit) == 6;
 }
