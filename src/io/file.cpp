@@ -36,7 +36,7 @@ void writeContents(std::FILE* file, std::string_view header, const std::vector<T
   for (const Tensor& tensor : tensors) {
     const size_t count = tensor.numel();
     if (count == 0) continue;
-    const Tensor dense = contiguous(tensor);
+    const Tensor dense = contiguous(tensor.to(Device::cpu()));
     checkWrite(std::fwrite(dense.data(), elementSize(dense.dtype()), count, file) == count);
   }
   checkWrite(std::fflush(file) == 0);
