@@ -92,7 +92,7 @@ if(cli_sources)
   add_executable(frit_cli ${cli_sources})
   frit_group_by_folder(frit_cli)
   set_target_properties(frit_cli PROPERTIES OUTPUT_NAME frit)
-  target_link_libraries(frit_cli PRIVATE frit_core)
+  target_link_libraries(frit_cli PRIVATE frit_core OpenMP::OpenMP_CXX)
 endif()
 
 include(tools/cmake/install.cmake)

@@ -1,0 +1,52 @@
+// The commands that describe Frit itself: `frit ops`, `frit doctor` and `frit cache`.
+#include <fmt/format.h>
+#include <frit/compiler.h>
+
+#include "base/error.h"
+#include "commands.h"
+#include "jit/disk_cache.h"
+#include "ops/registry.h"
+#include "runtime/inspect.h"
+
+namespace frit::cli {
+namespace {
+
+std::map<OpClass, std::vector<std::string>> opsByClass() {
+  std::map<OpClass, std::vector<std::string>> classes;
+  for (const OpListing& op : listOps()) classes[op.opClass].push_back(op.name);
+  return classes;
+}
+
+}  // namespace
+
+void printOps() {
+  constexpr size_t kWidth = 100;
+  for (const auto& [opClass, ops] : opsByClass()) {
+    fmt::print("{} ({})\n", name(opClass), ops.size());
+    std::string line = " ";
+    for (const std::string& op : ops) {
+      if (line.size() + op.size() >= kWidth) fmt::print("{}\n", std::exchange(line, " "));
+      line += " " + op;
+    }
+    fmt::print("{}\n", line);
+  }
+}
+
+void printOpsAsMarkdown() {
+  fmt::print("| Class | Ops |\n|---|---|\n");
+  for (const auto& [opClass, ops] : opsByClass())
+    fmt::print("| {} | `{}` |\n", name(opClass), fmt::join(ops, "`, `"));
+}
+
+void doctor() { fmt::print("{}", describeToolchain(FusionCompiler())); }
+
+void cache(bool clear) {
+  const DiskCache disk(Config::fromEnv().cacheDir);
+  if (!disk.problem().empty()) fail("the disk cache {} is not in use: {}", disk.folder(), disk.problem());
+  if (clear) disk.clear();
+  const CacheUsage usage = disk.usage();
+  fmt::print("{}: {} entries, {} bytes (the limit is {} MiB)\n", disk.folder(), usage.entries, usage.bytes,
+             disk.limitBytes() >> 20);
+}
+
+}  // namespace frit::cli

@@ -1,0 +1,32 @@
+// The commands of `frit`. Each prints on stdout, and fails by throwing.
+#pragma once
+
+#include <frit/tensor.h>
+
+#include <string>
+#include <vector>
+
+namespace frit::cli {
+
+/// What `run`, `explain` and `bench` work on.
+struct Request {
+  std::string graph;
+  std::vector<std::string> files;
+  std::vector<std::string> weights;
+  std::vector<std::string> settings;  ///< Each is NAME=VALUE.
+  Device device;
+};
+
+enum class Explanation { Groups, Source, Dot };
+
+/// Prints a summary if `output` is empty.
+void run(const Request& request, const std::string& output);
+void explain(const Request& request, Explanation explanation, const std::string& arch);
+void bench(const Request& request, bool json);
+
+void printOps();
+void printOpsAsMarkdown();
+void doctor();
+void cache(bool clear);
+
+}  // namespace frit::cli

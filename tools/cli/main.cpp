@@ -1,0 +1,133 @@
+// The `frit` command's options and exit statuses.
+#include <fmt/core.h>
+#include <frit/frit.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstring>
+
+#include "base/error.h"
+#include "commands.h"
+
+namespace frit::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+struct Options {
+  Request request;
+  std::string output;
+  std::string arch;
+  std::string action;
+  bool stats = false;
+  bool source = false;
+  bool dot = false;
+  bool json = false;
+  bool markdown = false;
+};
+
+std::string checkSetting(const std::string& setting) {
+  return setting.find('=') == std::string::npos ? "expected NAME=VALUE, found " + setting : "";
+}
+
+std::string checkOutput(const std::string& path) {
+  return path.ends_with(".safetensors") || path.ends_with(".npy") ? ""
+                                                                  : "expected a .safetensors or .npy file";
+}
+
+CLI::App* addGraphCommand(CLI::App& app, Options& options, const char* name, const char* description) {
+  Request& request = options.request;
+  CLI::App* command = app.add_subcommand(name, description);
+  command->add_option("GRAPH", request.graph, "A file of TorchScript IR")->required()->type_name("");
+  command
+      ->add_option("FILE", request.files, "Inputs: .npy in order, .safetensors by name. Default: random data")
+      ->type_name("");
+  command->add_option("--weights", request.weights, "Bind the tensors of a .safetensors file as constants")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  command->add_option("--set", request.settings, "Give an int, float or bool input its value")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false)
+      ->check(checkSetting);
+  const auto setDevice = [&request](const std::string& device) {
+    request.device = device == "cuda" ? Device::cuda() : Device::cpu();
+  };
+  command->add_option_function<std::string>("--device", setDevice, "Default: cpu")
+      ->type_name("")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
+  command->add_flag("--stats", options.stats, "Print the counters on stderr");
+  return command;
+}
+
+void addExplain(CLI::App& app, Options& options) {
+  CLI::App* command = addGraphCommand(app, options, "explain", "Show the fusion groups and why each ends");
+  CLI::Option* source = command->add_flag("--source", options.source, "Print the generated kernels instead");
+  command->add_flag("--dot", options.dot, "Print the groups for Graphviz instead")->excludes(source);
+  command->add_option("--arch", options.arch, "With --device cuda: compile for this GPU, such as sm_90")
+      ->type_name("ARCH");
+  command->callback([&options] {
+    if (!options.arch.empty() && options.request.device.kind != Device::CUDA) {
+      throw CLI::RequiresError("--arch", "--device cuda");
+    }
+    const Explanation text = options.source ? Explanation::Source : Explanation::Groups;
+    explain(options.request, options.dot ? Explanation::Dot : text, options.arch);
+  });
+}
+
+void addCommands(CLI::App& app, Options& options) {
+  CLI::App* command = addGraphCommand(app, options, "run", "Run a graph, and summarise or save its outputs");
+  command->add_option("-o,--output", options.output, "Save the outputs in a .safetensors or .npy file")
+      ->type_name("OUT")
+      ->check(checkOutput);
+  command->callback([&options] { run(options.request, options.output); });
+
+  addExplain(app, options);
+
+  command = addGraphCommand(app, options, "bench", "Time a graph, fused and unfused");
+  command->add_flag("--json", options.json, "Print the figures as JSON");
+  command->callback([&options] { bench(options.request, options.json); });
+
+  command = app.add_subcommand("ops", "List the supported ops by class");
+  command->add_flag("--markdown", options.markdown)->group("");
+  command->callback([&options] { options.markdown ? printOpsAsMarkdown() : printOps(); });
+
+  app.add_subcommand("doctor", "Show the compiler, instruction set, CUDA and cache found")->callback(doctor);
+
+  command = app.add_subcommand("cache", "Show the size of the disk cache, or clear it");
+  command->add_option("ACTION", options.action)->type_name("")->check(CLI::IsMember({"clear"}));
+  command->callback([&options] { cache(!options.action.empty()); });
+}
+
+int dispatch(int argc, char** argv) {
+  Options options;
+  CLI::App app("Frit fuses the ops of a tensor graph into a few compiled kernels.", "frit");
+  app.require_subcommand(0, 1);
+  addCommands(app, options);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return kWrongUsage;
+  }
+  if (std::fflush(stdout) != 0) fail("cannot write to stdout: {}", std::strerror(errno));
+  if (options.stats) {
+    for (const auto& [name, count] : counters()) fmt::print(stderr, "{} {}\n", name, count);
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace frit::cli
+
+int main(int argc, char** argv) {
+  try {
+    return frit::cli::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "frit: error: %s\n", error.what());
+    return frit::cli::kFailure;
+  }
+}
