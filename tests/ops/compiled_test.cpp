@@ -1,0 +1,30 @@
+// Checks generated kernels against PyTorch.
+#include <doctest/doctest.h>
+
+#include "support/compiled_fixtures.h"
+
+namespace frit::test {
+namespace {
+
+constexpr int kRowStride = 5;
+
+void checkCompiled(bool everything) {
+  const FusionCompiler compiler;
+  REQUIRE(compiler.canCompileOnCPU());
+  for (const std::string& family : fixtureFamilies()) {
+    SUBCASE(family.c_str()) {
+      const std::vector<Fixture> all = loadFixtures(family);
+      const std::vector<Fixture> chosen = everything ? all : sampleFixtures(all, kRowStride);
+      REQUIRE_FALSE(chosen.empty());
+      for (const std::string& fault : compiledFaults(compiler, chosen)) CHECK_MESSAGE(false, fault);
+    }
+  }
+}
+
+TEST_CASE("kernels give PyTorch's results for a sample of the fixtures") { checkCompiled(false); }
+
+// This takes minutes. Run it with `ops_tests --no-skip`.
+TEST_CASE("kernels give PyTorch's results for all fixtures" * doctest::skip()) { checkCompiled(true); }
+
+}  // namespace
+}  // namespace frit::test
