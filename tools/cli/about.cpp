@@ -17,6 +17,13 @@ std::map<OpClass, std::vector<std::string>> opsByClass() {
   return classes;
 }
 
+std::string describeCache(const DiskCache& disk) {
+  if (!disk.problem().empty()) return fmt::format("{} is not in use: {}", disk.folder(), disk.problem());
+  const CacheUsage usage = disk.usage();
+  return fmt::format("{}: {} entries, {} bytes (the limit is {} MiB)", disk.folder(), usage.entries,
+                     usage.bytes, disk.limitBytes() >> 20);
+}
+
 }  // namespace
 
 void printOps() {
@@ -38,15 +45,16 @@ void printOpsAsMarkdown() {
     fmt::print("| {} | `{}` |\n", name(opClass), fmt::join(ops, "`, `"));
 }
 
-void doctor() { fmt::print("{}", describeToolchain(FusionCompiler())); }
+void doctor() {
+  const DiskCache disk(Config::fromEnv().cacheDir);
+  fmt::print("{}cache: {}\n", describeToolchain(FusionCompiler()), describeCache(disk));
+}
 
 void cache(bool clear) {
   const DiskCache disk(Config::fromEnv().cacheDir);
-  if (!disk.problem().empty()) fail("the disk cache {} is not in use: {}", disk.folder(), disk.problem());
+  if (!disk.problem().empty()) fail("{}", describeCache(disk));
   if (clear) disk.clear();
-  const CacheUsage usage = disk.usage();
-  fmt::print("{}: {} entries, {} bytes (the limit is {} MiB)\n", disk.folder(), usage.entries, usage.bytes,
-             disk.limitBytes() >> 20);
+  fmt::print("{}\n", describeCache(disk));
 }
 
 }  // namespace frit::cli

@@ -52,22 +52,22 @@ std::vector<double> medianSeconds(const std::vector<Action>& actions, Device dev
   return medians;
 }
 
-void copyOnAllCores(const Tensor& from, const Tensor& to) {
+void copyOnAllCores(const char* from, char* to) {
 #pragma omp parallel
   {
     const int64_t share = ceilDivide(kCopyBytes, omp_get_num_threads());
     const int64_t begin = share * omp_get_thread_num();
-    std::memcpy(to.data<char>() + begin, from.data<char>() + begin, std::min(share, kCopyBytes - begin));
+    std::memcpy(to + begin, from + begin, std::min(share, kCopyBytes - begin));
   }
 }
 
 /// Bytes read plus bytes written, per second. On a GPU the copy is Frit's own kernel for aten::clone.
 double copyBandwidth(Device device) {
-  const Tensor ones = emptyHost({kCopyBytes / 4}, DType::Int32);
+  const Tensor ones = emptyHost({kCopyBytes}, DType::UInt8);
   std::memset(ones.data(), 1, kCopyBytes);  // untouched pages would all be one page of zeros
   const Tensor from = ones.to(device);
   const Tensor to = Tensor::empty(from.sizes(), from.dtype(), device);
-  Action copy = [&] { copyOnAllCores(from, to); };
+  Action copy = [&] { copyOnAllCores(from.data<char>(), to.data<char>()); };
   if (device.kind == Device::CUDA) {
     Graph graph;
     graph.output(graph.call("aten::clone", {graph.input("x")}));

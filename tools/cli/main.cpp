@@ -54,8 +54,8 @@ CLI::App* addGraphCommand(CLI::App& app, Options& options, const char* name, con
     request.device = device == "cuda" ? Device::cuda() : Device::cpu();
   };
   command->add_option_function<std::string>("--device", setDevice, "Default: cpu")
-      ->type_name("")
-      ->check(CLI::IsMember({"cpu", "cuda"}));
+      ->type_name("cpu|cuda")
+      ->check(CLI::IsMember({"cpu", "cuda"}).description(""));
   command->add_flag("--stats", options.stats, "Print the counters on stderr");
   return command;
 }
@@ -95,7 +95,9 @@ void addCommands(CLI::App& app, Options& options) {
   app.add_subcommand("doctor", "Show the compiler, instruction set, CUDA and cache found")->callback(doctor);
 
   command = app.add_subcommand("cache", "Show the size of the disk cache, or clear it");
-  command->add_option("ACTION", options.action)->type_name("")->check(CLI::IsMember({"clear"}));
+  command->add_option("ACTION", options.action)
+      ->type_name("clear")
+      ->check(CLI::IsMember({"clear"}).description(""));
   command->callback([&options] { cache(!options.action.empty()); });
 }
 
