@@ -31,6 +31,7 @@ foreach(source ${test_sources})
   add_test(NAME ${area} COMMAND ${area}_tests ${test_arguments})
   set_tests_properties(${area} PROPERTIES ENVIRONMENT "${test_environment}")
 endforeach()
+add_dependencies(cli_tests frit_cli)
 
 if(FRIT_FUZZ)
   add_custom_target(fuzzers)
