@@ -1,5 +1,6 @@
 // erf |x| = 1 - (1 - w / 4)^4, where w is a polynomial in |x|. The fourth root of erfc falls gently enough
-// for one polynomial to cover the whole range, with no exponential or division. needs: math/common.h
+// for one polynomial to cover the whole range, with no exponential or division.
+// needs: math/common.h
 
 namespace frit {
 
