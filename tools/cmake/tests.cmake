@@ -4,7 +4,7 @@ add_library(test_support STATIC ${support_sources})
 frit_group_by_folder(test_support)
 set_source_files_properties(tests/support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
 target_include_directories(test_support PUBLIC tests)
-target_link_libraries(test_support PUBLIC frit_core)
+target_link_libraries(test_support PUBLIC frit_core OpenMP::OpenMP_CXX)
 target_compile_definitions(test_support PUBLIC FRIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                FRIT_BINARY_DIR="${CMAKE_BINARY_DIR}")
 
