@@ -38,10 +38,10 @@ bool mentions(const Indices& indices, size_t variable) {
                              [&](const Index& index) { return index.uses(static_cast<int>(variable)); });
 }
 
-/// Kernels unroll tiny axes and share the work between the copies, so the work estimates ignore such axes.
-double sizeWithoutTiny(const Shape& shape) {
+/// The elements of a shape, not counting the axes whose extent is at most `ignored`.
+double sizeAbove(const Shape& shape, int64_t ignored) {
   double size = 1;
-  for (const int64_t extent : shape) size *= extent > kTinyExtent ? static_cast<double>(extent) : 1;
+  for (const int64_t extent : shape) size *= extent > ignored ? static_cast<double>(extent) : 1;
   return size;
 }
 
@@ -140,7 +140,9 @@ class Inliner {
       }
       if (readsTooLate(stage, use)) return "what it reads is about to be overwritten";
     }
-    if (isCheap(stage, uses.size()) || work(stage, uses) <= 1.25 * sizeWithoutTiny(stage.shape))
+    // Kernels unroll tiny axes and share the work between the copies, so it is also counted without them.
+    if (isCheap(stage, uses.size()) ||
+        std::min(repeats(stage, uses, 1), repeats(stage, uses, kTinyExtent)) <= 1.25)
       return nullptr;
     return uses.size() == 1 ? "it is costly under a broadcast" : "several consumers would each compute it";
   }
@@ -169,11 +171,12 @@ class Inliner {
            (upstream.streams <= 1 && upstream.cost * std::max<size_t>(copies, 2) <= kCheapCost);
   }
 
-  /// How many elements of the stage its uses would compute.
-  double work(const Stage& stage, const std::vector<Use>& uses) const {
-    const auto sameButForTiny = [&](const Use& a, const Use& b) {
+  /// How many times over the uses would compute the stage, leaving out axes of extent at most `ignored`.
+  double repeats(const Stage& stage, const std::vector<Use>& uses, int64_t ignored) const {
+    const double size = sizeAbove(stage.shape, ignored);
+    const auto areAlike = [&](const Use& a, const Use& b) {
       for (size_t dim = 0; dim < stage.shape.size(); ++dim) {
-        if (stage.shape[dim] > kTinyExtent && a.indices[dim] != b.indices[dim]) return false;
+        if (stage.shape[dim] > ignored && a.indices[dim] != b.indices[dim]) return false;
       }
       return true;
     };
@@ -181,14 +184,13 @@ class Inliner {
     for (size_t k = 0; k < uses.size(); ++k) {
       bool shared = false;
       for (size_t j = k; j-- > 0 && uses[j].root == uses[k].root && !shared;)
-        shared = sameButForTiny(uses[j], uses[k]);
+        shared = areAlike(uses[j], uses[k]);
       if (shared || isHoisted(uses[k])) continue;
-      const double iterations = sizeWithoutTiny(stages_[uses[k].root]->domain);
-      total += uses[k].guarded && uses.size() == 1 && !isBroadcast(uses[k])
-                   ? std::min(iterations, sizeWithoutTiny(stage.shape))
-                   : iterations;
+      const double iterations = sizeAbove(stages_[uses[k].root]->domain, ignored);
+      total += uses[k].guarded && uses.size() == 1 && !isBroadcast(uses[k]) ? std::min(iterations, size)
+                                                                            : iterations;
     }
-    return total;
+    return total / size;
   }
 
   bool isHoisted(const Use& use) const {

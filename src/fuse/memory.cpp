@@ -111,7 +111,9 @@ class MemoryPlanner {
 
   Location argumentLocation(const Result& result) {
     // An argument that is read and written is one buffer, so that kernels can tell that they run in place.
-    if (inputs_.contains(result.sameAs)) return locations_[inputs_.at(result.sameAs)];
+    for (const int argument : result.sameAs) {
+      if (inputs_.contains(argument)) return locations_[inputs_.at(argument)];
+    }
     return {addBuffer({.kind = Buffer::Kind::Argument, .argument = result.argument}, *result.value),
             result.strides};
   }
@@ -151,7 +153,8 @@ class MemoryPlanner {
       if (!inputs_.contains(argument)) return true;
       const int input = inputs_.at(argument);
       if (lastReader_[input] < writer_[first]) return true;
-      return argument == result.sameAs && (!base || base->id == input) && canOverwrite(first, input);
+      return std::ranges::count(result.sameAs, argument) > 0 && (!base || base->id == input) &&
+             canOverwrite(first, input);
     });
   }
 

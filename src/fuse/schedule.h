@@ -78,7 +78,7 @@ struct Result {
   int argument = 0;
   Shape strides;
   std::vector<int> overlaps;  ///< The input arguments that share memory with it.
-  int sameAs = -1;            ///< The one among them that has the same address, dtype, sizes and strides.
+  std::vector<int> sameAs;    ///< Those among them that have the same address, dtype, sizes and strides.
 };
 
 /// Splits a program into kernels. Without `fusing`, no kernel holds the work of two graph ops.

@@ -10,7 +10,7 @@ namespace {
 using TypeKind = ir::Type::Kind;
 
 std::string describe(const InputKind& kind) {
-  if (kind.rank >= 0) return fmt::format("a {} tensor of rank {}", name(kind.dtype), kind.rank);
+  if (kind.rank >= 0) return fmt::format("a rank-{} {} tensor", kind.rank, name(kind.dtype));
   return kind.dtype == DType::Bool ? "a bool" : kind.dtype == DType::Int64 ? "an int" : "a float";
 }
 
@@ -92,7 +92,7 @@ void applyOverlap(const Subject& subject, const Request& request, const Overlap&
   result.overlaps.push_back(overlap.other);
   if (overlap.distance == 0 && written.dtype() == other.dtype() && written.sizes() == other.sizes() &&
       written.strides() == other.strides()) {
-    result.sameAs = overlap.other;
+    result.sameAs.push_back(overlap.other);
   }
 }
 
@@ -168,7 +168,7 @@ std::vector<Result> bindResults(const Subject& subject, const Request& request, 
   std::vector<Result> results;
   // Write-backs go first, so that a mutated input that is also returned is computed in place and then copied.
   for (const auto& [input, value] : program.writeBacks) {
-    results.push_back({value, input->argument, input->strides, {input->argument}, input->argument});
+    results.push_back({value, input->argument, input->strides, {input->argument}, {input->argument}});
   }
   int argument = static_cast<int>(subject.inputs.size());
   for (const StageRef& value : program.outputs) {

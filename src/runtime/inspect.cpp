@@ -53,7 +53,7 @@ std::string describeToolchain(const FusionCompiler& compiler) {
   std::string text =
       "compiler: " + (host.available() ? host.target().compiler : host.whyUnavailable()) + "\n";
   text +=
-        fmt::format("instruction set: {} ({}-byte vectors)\n", host.target().isa, host.target().vectorBytes);
+      fmt::format("instruction set: {} ({}-byte vectors)\n", host.target().isa, host.target().vectorBytes);
   return text + fmt::format("threads: {}\nCUDA: not in this build\n", cpu::threadCount());
 }
 

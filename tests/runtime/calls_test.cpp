@@ -45,11 +45,12 @@ TEST_CASE("bad arguments are named, and leave the outputs alone") {
   CHECK_THROWS_WITH_AS(fusion->launch({a}, {out}), Contains("2 inputs, but 1 was given"), Error);
   CHECK_THROWS_WITH_AS(fusion->launch({a, a}, {out, out}), Contains("1 output, but 2 were given"), Error);
   CHECK_THROWS_WITH_AS(fusion->launch({a, ramp({4, 3}, DType::Int32)}, {out}),
-                       Contains("input %y is compiled as a float32 tensor of rank 2, but a int32"), Error);
-  CHECK_THROWS_WITH_AS(fusion->launch({a, ramp({3})}, {out}), Contains("rank 1"), Error);
+                       Contains("input %y is compiled as a rank-2 float32 tensor, but a rank-2 int32"),
+                       Error);
+  CHECK_THROWS_WITH_AS(fusion->launch({a, ramp({3})}, {out}), Contains("rank-1"), Error);
   CHECK_THROWS_WITH_AS(fusion->launch({a, 2.0}, {out}), Contains("a float was given"), Error);
   CHECK_THROWS_WITH_AS(fusion->launch({a, ramp({4, 5})}, {out}),
-                       Contains("aten::mul: cannot broadcast [4, 3] with [4, 5]"), Error);
+                       Contains("aten::mul (%2): cannot broadcast [4, 3] with [4, 5]"), Error);
   CHECK_THROWS_WITH_AS(fusion->launch({a, a}, {ramp({3, 4})}),
                        Contains("output 0 must be float32 [4, 3], but it is float32 [3, 4]"), Error);
   CHECK_THROWS_WITH_AS(fusion->launch({a, a}, {1}), Contains("output 0 must be a tensor"), Error);

@@ -1,0 +1,1 @@
+"""Times Frit beside eager PyTorch, TorchInductor and XLA. `make bench` runs it."""

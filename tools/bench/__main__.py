@@ -1,0 +1,108 @@
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+from statistics import geometric_mean
+
+SUITES = ["large", "small", "other", "growth", "models"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tools.bench", description="Times Frit beside its peers.")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="TEXT", help="workloads with this in their name"
+    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--avx2", action="store_true", help="limit every side to AVX2")
+    parser.add_argument(
+        "--caches", metavar="DIR", help="keep compiled code here; compile times then mean nothing"
+    )
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the large and small suites")
+    return parser.parse_args()
+
+
+def run(options: argparse.Namespace) -> None:
+    # Imported late, since these read the environment as they load.
+    import torch
+    from torch._inductor import cpu_vec_isa
+
+    from . import kernels, models, others, report, timing  # noqa: F401
+    from .workloads import WORKLOADS
+
+    on_cpu = options.device == "cpu"
+    if on_cpu and not cpu_vec_isa.pick_vec_isa():
+        sys.exit("Inductor cannot vectorise here, so the comparison would be unfair")
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.allow_tf32 = False
+    bandwidth = timing.copy_bandwidth(options.device)
+    print(
+        f"PyTorch {torch.__version__} ({cpu_vec_isa.pick_vec_isa()}), {torch.get_num_threads()} threads, copy at {bandwidth / 1e9:.1f} GB/s\n"
+    )
+
+    def chosen(names: list[str]) -> list[str]:
+        return [name for name in names if any(text in name for text in options.only)]
+
+    tiny = kernels.race_tiny_call(options.device)
+    print(report.speed_table([tiny]), flush=True)
+    compiles = {"First compile of a process": [tiny]}
+    rows: dict[str, list[kernels.Row]] = {}
+    for suite in (suite for suite in ("large", "small", "other") if suite in options.suites):
+        size = "small" if suite == "small" else "large" if on_cpu else "gpu"
+        names = chosen([name for name, w in WORKLOADS.items() if (w.area == "other") == (suite == "other")])
+        rows[suite] = [kernels.race_workload(name, size, options.device, on_cpu) for name in names]
+        if not names:
+            continue
+        print(
+            f"### {suite}\n\n{report.speed_table(rows[suite], None if suite == 'small' else bandwidth)}",
+            flush=True,
+        )
+        for area in dict.fromkeys(WORKLOADS[name].area for name in names if suite == "large"):
+            mean = geometric_mean(row.speedup for row in rows[suite] if WORKLOADS[row.name].area == area)
+            print(f"Geometric mean, {area}: {mean:.2f}\n")
+            compiles["A further workload (median)"] = rows[suite]
+    for name in (
+        chosen(["bias_gelu", "add_layer_norm", "column_sums"])
+        if "growth" in options.suites and on_cpu
+        else []
+    ):
+        print(f"Ten times the elements, {name}: {kernels.growth(name):.1f} times the time\n", flush=True)
+    if "models" in options.suites and (names := chosen(list(models.MODELS))):
+        raced = [models.race_model(name, options.device) for name in names]
+        compiles |= {f"{row.name}, after capture": [row] for row in raced}
+        print(f"### models\n\n{report.speed_table(raced)}", flush=True)
+        peaks = [
+            [name, *(f"{models.peak_megabytes(name, side):,.0f}" for side in ("frit", "eager"))]
+            for name in names
+        ]
+        print(report.table(["Peak resident MB on the CPU", "Frit", "eager"], peaks))
+    if not options.caches:
+        print(f"### compile\n\n{report.compile_table(compiles)}")
+    if options.chart:
+        report.draw_chart(rows["large"], rows["small"], options.chart)
+
+
+def main() -> None:
+    options = parse_arguments()
+    if "MALLOC_MMAP_MAX_" not in os.environ:
+        # Fresh large outputs would be mostly page faults. malloc reads these only as the process starts.
+        os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_="8000000000")
+        os.execv(sys.executable, sys.orig_argv)
+    if options.avx2:
+        os.environ.update(
+            FRIT_CXXFLAGS="-march=x86-64-v3",
+            ATEN_CPU_CAPABILITY="avx2",
+            ONEDNN_MAX_CPU_ISA="AVX2",
+            MKL_ENABLE_INSTRUCTIONS="AVX2",
+            XLA_FLAGS="--xla_cpu_max_isa=AVX2",
+        )
+    with tempfile.TemporaryDirectory() as empty:
+        caches = options.caches or empty
+        os.environ.update(
+            FRIT_CACHE_DIR=f"{caches}/frit", TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor", JAX_PLATFORMS="cpu"
+        )
+        run(options)
+
+
+main()

@@ -1,0 +1,89 @@
+"""Workloads of other kinds and at odd sizes, to check that tuning carries over."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .workloads import positive, workload
+
+
+def pixels(*shape: int) -> Tensor:
+    return torch.randint(256, shape, dtype=torch.uint8)
+
+
+def channels_last(*shape: int) -> Tensor:
+    return torch.randn(shape).contiguous(memory_format=torch.channels_last)
+
+
+@workload("other", lambda n: [(n, n + 4)], 101, 2501, 9001)
+def heat_stencil(u: Tensor) -> Tensor:
+    centre = u[1:-1, 1:-1]
+    return centre + 0.1 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * centre)
+
+
+@workload("other", lambda n: [pixels(n, 225, 225, 3), positive(3), positive(3)], 1, 48, 384)
+def image_normalize(image: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+    return ((image.float() / 255 - mean) / deviation).permute(0, 3, 1, 2).contiguous()
+
+
+@workload("other", lambda n: [pixels(n, 1283, 3), pixels(n, 1283, 3), pixels(n, 1283, 1)], 8, 3001, 24001)
+def alpha_blend(front: Tensor, back: Tensor, alpha: Tensor) -> Tensor:
+    share = alpha.float() / 255
+    return (front * share + back * (1 - share)).to(torch.uint8)
+
+
+@workload("other", lambda n: [channels_last(n, 96, 27, 27), (96,), (96,)], 1, 97, 777)
+def group_norm_silu_channels_last(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.silu(F.group_norm(x, 8, weight, bias))
+
+
+@workload("other", lambda n: [(n, 21, 65, 65)], 1, 81, 641)
+def softmax_over_channels(x: Tensor) -> Tensor:
+    return torch.softmax(x, 1)
+
+
+@workload("other", lambda n: [(n, 197, 383)], 1, 131, 1031)
+def variance_over_tokens(x: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.var_mean(x, 1)
+
+
+@workload("other", lambda n: [(n, 3)], 5003, 3_000_017, 30_000_017)
+def normalize_vectors(x: Tensor) -> Tensor:
+    return x / torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp_min(1e-12)
+
+
+@workload("other", lambda n: [(n, 10)], 2003, 1_000_003, 10_000_003)
+def short_logsumexp(x: Tensor) -> Tensor:
+    return torch.logsumexp(x, -1)
+
+
+@workload("other", lambda n: [(n, 1001)], 31, 10_007, 100_003)
+def row_argmax(x: Tensor) -> Tensor:
+    return x.argmax(-1)
+
+
+@workload("other", lambda n: [torch.randn(n, 2 * 1365).half()], 15, 6001, 48_001)
+def geglu_float16(x: Tensor) -> Tensor:
+    gate, up = x.chunk(2, -1)
+    return F.gelu(gate, approximate="tanh") * up
+
+
+@workload("other", lambda n: [(n,), (n,)], 30_011, 9_000_011, 90_000_011)
+def huber_loss(x: Tensor, y: Tensor) -> Tensor:
+    error = (x - y).abs()
+    return torch.where(error < 1, 0.5 * error * error, error - 0.5).mean()
+
+
+@workload("other", lambda n: [(n, 64, 57, 57)], 1, 41, 321)
+def relu_max_pool(x: Tensor) -> Tensor:
+    return F.max_pool2d(torch.relu(x), 3, 2, 1)
+
+
+@workload("other", lambda n: [(n, 515), torch.randn(515, 1001) / 23, (1001,)], 7, 777, 7777)
+def ragged_matmul_tanh(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return torch.tanh(x @ weight + bias)
+
+
+@workload("other", lambda n: [(n, 48, 57, 57), torch.randn(96, 48, 3, 3) / 21, (96,)], 1, 15, 121)
+def strided_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.silu(F.conv2d(x, weight, bias, stride=2, padding=1))
