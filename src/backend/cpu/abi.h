@@ -2,3 +2,5 @@
 #pragma once
 
 #include "../../../templates/cpu/params.h"
+// The blocks use the types of the parameters.
+#include "../../../templates/cpu/gemm/blocks.h"

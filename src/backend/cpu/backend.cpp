@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "backend/cpu/gemm_step.h"
 #include "backend/cpu/loop_step.h"
 #include "backend/cpu/threads.h"
 #include "base/counters.h"
@@ -18,7 +19,9 @@ using Steps = std::vector<std::unique_ptr<Step>>;
 Steps makeSteps(StepContext& context) {
   Steps steps;
   for (const FusedKernel& kernel : context.blueprint.schedule.kernels) {
-    steps.push_back(std::make_unique<LoopStep>(kernel, tune(kernel, context.target), context));
+    std::unique_ptr<Step> step = makeGemmStep(kernel, context);
+    if (!step) step = std::make_unique<LoopStep>(kernel, tune(kernel, context.target), context);
+    steps.push_back(std::move(step));
   }
   return steps;
 }

@@ -49,7 +49,8 @@ Slot slotOf(const Schedule& schedule, const Form& form, DType dtype) {
   return {.base = kFirstArgumentBase + buffer.argument, .offset = offset};
 }
 
-LoopStep::LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext& context) {
+LoopStep::LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext& context)
+    : axes_(choice.axes) {
   const Blueprint& blueprint = context.blueprint;
   const Tuning& tuning = choice.tuning;
   describeMemory(kernel, choice, blueprint.schedule);
@@ -178,6 +179,22 @@ void LoopStep::run(char* const* bases) const {
     });
     if (failure != 0) throw Error(failures_[failure - 1]);
   }
+}
+
+const std::string* LoopStep::runPart(char* const* bases, const Shape& shifts,
+                                     std::array<int64_t, 2> extents) const {
+  thread_local std::vector<Slot> threadSlots;
+  std::vector<Slot>& slots = threadSlots = slots_;
+  for (size_t slot = 0; slot < shifts.size(); ++slot) slots[slot].offset += shifts[slot];
+  Params part = params_;
+  part.slots = slots.data();
+  if (axes_.row >= 0) part.rows = extents.at(axes_.row);
+  if (axes_.lane != axes_.step) part.width = extents.at(axes_.lane);
+  part.tilesDown = ceilDivide(part.rows, part.tileRows);
+  part.tilesAcross = ceilDivide(part.width, part.tileWidth);
+  const int failure = reinterpret_cast<KernelFunction*>(function_.get())(
+      part, bases, 0, part.tilesDown * part.tilesAcross, threadScratch(scratchBytes_));
+  return failure == 0 ? nullptr : &failures_[failure - 1];
 }
 
 }  // namespace frit::cpu

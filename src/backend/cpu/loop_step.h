@@ -17,6 +17,9 @@ class LoopStep : public Step {
   LoopStep& operator=(const LoopStep&) = delete;
 
   void run(char* const* bases) const override;
+  /// Runs a corner of a kernel that has two axes and is not split, on this thread, with each slot moved by
+  /// its shift in bytes. Returns null, or else the message of a check that failed.
+  const std::string* runPart(char* const* bases, const Shape& shifts, std::array<int64_t, 2> extents) const;
 
  private:
   struct WalkData {
@@ -30,6 +33,7 @@ class LoopStep : public Step {
 
   LoadedKernel function_;
   Params params_{};
+  AxisRoles axes_;
   std::vector<Slot> slots_;
   Shape scalars_;
   WalkData planes_;

@@ -65,6 +65,11 @@ char* threadScratch(int64_t bytes) {
   return scratch.reserve(bytes);
 }
 
+char* threadTiles(int64_t bytes) {
+  thread_local GrowingMemory tiles;
+  return tiles.reserve(bytes);
+}
+
 char* threadWorkspace(int64_t bytes) {
   thread_local GrowingMemory workspace;
   return workspace.reserve(bytes);

@@ -26,6 +26,8 @@ void parallelFor(int64_t count, bool parallel, const Body& body) {
 
 /// Memory of the calling thread that starts on a cache line. It lasts until the thread asks for more.
 char* threadScratch(int64_t bytes);
+/// The same, for the tiles that a step holds while it runs kernels with scratch memory of their own.
+char* threadTiles(int64_t bytes);
 /// The same, for the workspace of the plan that this thread runs.
 char* threadWorkspace(int64_t bytes);
 

@@ -1,0 +1,101 @@
+#include "backend/cpu/blocking.h"
+
+#include <algorithm>
+
+namespace frit::cpu {
+namespace {
+
+/// Also the longest run of products that is summed in order.
+constexpr int64_t kBlockDepth = 256;
+/// A packed block of the right matrix and a tile of sums share the second-level cache.
+constexpr int64_t kBlockBytes = 192 << 10;
+constexpr int64_t kTileBytes = 256 << 10;
+constexpr int64_t kTypicalRows = 384;
+constexpr int64_t kTypicalColumns = 192;
+
+int lanesOf(const Product& product, const HostTarget& target) {
+  return target.vectorBytes / static_cast<int>(elementSize(product.dtype));
+}
+
+bool prefersDots(const Product& product, int lanes) {
+  const auto& [left, right] = product.factors;
+  return product.count(right.axes) <= lanes * 3 / 2 && product.count(product.depth) >= 16 * lanes &&
+         packMethod(product, left, true, lanes) == PackMethod::Consecutive;
+}
+
+/// Roughly, the cycles that one product of the batch takes.
+double cyclesOf(const Product& product, int lanes) {
+  const auto& [left, right] = product.factors;
+  const bool dots = prefersDots(product, lanes);
+  const auto rows = static_cast<double>(product.count(left.axes));
+  const auto columns = static_cast<double>(roundUp(product.count(right.axes), dots ? 4 : lanes));
+  const auto depth = static_cast<double>(product.count(product.depth));
+  const auto packing = [&](const Factor& factor, bool alongDepth) {
+    const Runs runs(product, factor.form, alongDepth ? product.depth : factor.axes);
+    const double pieces = 1 + static_cast<double>(lanes) / static_cast<double>(runs.length);
+    const std::array cycles{2 * pieces, 4 * pieces, 5.0, 2.0 * lanes};
+    return cycles.at(static_cast<size_t>(packMethod(product, factor, alongDepth, lanes)));
+  };
+  double cycles = rows * columns * (depth / 2 + (storesAlongColumns(product) ? 0 : 4));
+  cycles += packing(right, dots) * depth * columns * std::max(rows / kTypicalRows, 1.0);
+  if (!isReadableInPlace(product, left))
+    cycles += packing(left, true) * depth * rows * std::max(columns / kTypicalColumns, 1.0);
+  return cycles / lanes;
+}
+
+int64_t pieceOf(int64_t extent, int64_t pieces, int64_t unit) {
+  return roundUp(ceilDivide(extent, pieces), unit);
+}
+
+}  // namespace
+
+bool storesAlongColumns(const Product& product) {
+  return product.factors[1].axes.back() > product.factors[0].axes.back();
+}
+
+void orient(Product& product, const HostTarget& target) {
+  auto& [left, right] = product.factors;
+  const double unswapped = cyclesOf(product, lanesOf(product, target));
+  std::swap(left, right);
+  if (unswapped <= cyclesOf(product, lanesOf(product, target))) std::swap(left, right);
+}
+
+Blocking chooseBlocking(const Product& product, const HostTarget& target, int64_t maxRows, int threads) {
+  const auto& [left, right] = product.factors;
+  const int64_t rows = product.count(left.axes);
+  const int64_t columns = product.count(right.axes);
+  const int64_t depth = product.count(product.depth);
+  const int64_t bytes = elementSize(product.dtype);
+  const int lanes = lanesOf(product, target);
+  Blocking blocking{.dots = prefersDots(product, lanes), .lanes = lanes};
+  blocking.panelWidth = int64_t{tileVectors(target.vectorRegisters)} * lanes;
+
+  // With few rows the time goes into reading the right matrix, which is quickest in long lines.
+  const bool streams =
+      rows <= 2 * kTileRows && packMethod(product, right, false, lanes) == PackMethod::Consecutive;
+  const int64_t deepest = blocking.dots ? 4 * kBlockDepth : streams ? kBlockDepth / 8 : kBlockDepth;
+  blocking.depth = pieceOf(depth, ceilDivide(depth, deepest), lanes);
+
+  const int64_t widest = std::min<int64_t>(kBlockBytes / bytes / blocking.depth, streams ? 2048 : 512);
+  int64_t across = ceilDivide(columns, std::max(widest, blocking.panelWidth));
+  int64_t down = ceilDivide(rows, std::min(maxRows, kTileBytes / bytes / ceilDivide(columns, across)));
+  // Cut the longer side further, until every thread has the same share or the shares hardly differ.
+  while (true) {
+    blocking.rows = pieceOf(rows, down, kTileRows);
+    blocking.columns = pieceOf(columns, across, blocking.panelWidth);
+    const int64_t tiles = product.count(product.batch) * ceilDivide(rows, blocking.rows) *
+                          ceilDivide(columns, blocking.columns);
+    if (tiles % threads == 0 || tiles >= 16 * threads) return blocking;
+    if (blocking.rows > std::max(2 * blocking.columns, blocking.panelWidth)) {
+      ++down;
+    } else if (blocking.columns > blocking.panelWidth) {
+      ++across;
+    } else if (blocking.rows > 4 * kTileRows) {
+      ++down;
+    } else {
+      return blocking;
+    }
+  }
+}
+
+}  // namespace frit::cpu

@@ -1,0 +1,29 @@
+// Chooses how a matrix product is turned and cut into blocks. None of this reaches a kernel's source.
+#pragma once
+
+#include "backend/cpu/matrix.h"
+
+namespace frit::cpu {
+
+/// The sums are computed one tile at a time, and each tile one block of the depth at a time. Only `dots` and
+/// `depth` affect the result, and they do not depend on the number of threads.
+struct Blocking {
+  bool dots = false;  ///< The lanes lie along the depth, since there are too few columns to fill a panel.
+  int lanes = 1;
+  int64_t panelWidth = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t depth = 1;
+};
+
+/// Puts the factor that is cheaper to pack on the right. Typically that leaves large weights on the left,
+/// where they are read in place.
+void orient(Product& product, const HostTarget& target);
+
+/// `maxRows` bounds a tile's height. The tiles are cut to share out evenly among `threads`.
+Blocking chooseBlocking(const Product& product, const HostTarget& target, int64_t maxRows, int threads);
+
+/// Whether the stores of the epilogue are closer together from column to column than from row to row.
+bool storesAlongColumns(const Product& product);
+
+}  // namespace frit::cpu

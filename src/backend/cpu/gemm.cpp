@@ -1,0 +1,114 @@
+#include "backend/cpu/gemm.h"
+
+#include "base/error.h"
+#include "emit/printer.h"
+#include "emit/templates.h"
+
+namespace frit::cpu {
+namespace {
+
+/// How many rows of the left matrix are packed at a time: whole register tiles, and whole vectors.
+constexpr int64_t kPackedRows = 48;
+
+}  // namespace
+
+Gemm::Gemm(const Product& product, const Blocking& blocking, StepContext& context)
+    : blocking(blocking),
+      batches(product.count(product.batch)),
+      rows{0, product.count(product.factors[0].axes)},
+      columns{0, product.count(product.factors[1].axes)},
+      depth{0, product.count(product.depth)},
+      elementBytes_(elementSize(product.dtype)),
+      left_(product, product.factors[0], context.blueprint.schedule),
+      right_(product, product.factors[1], context.blueprint.schedule),
+      storesAlongColumns_(storesAlongColumns(product)),
+      sumBytes_(roundUp(roundUp(blocking.rows, kTileRows) * sumStride() * elementBytes_, 64)),
+      rightBytes_(roundUp(blocking.columns * rowStride() * elementBytes_, 64)) {
+  if (!isReadableInPlace(product, product.factors[0])) {
+    for (int64_t row = 0; row < kPackedRows; ++row) packedRowOffsets_.push_back(row * rowStride());
+    leftBytes_ = kPackedRows * rowStride() * elementBytes_;
+  }
+  requestKernels(product, context);
+}
+
+void Gemm::requestKernels(const Product& product, StepContext& context) {
+  const auto& [left, right] = product.factors;
+  if (leftBytes_ > 0) left_.requestPacking(packMethod(product, left, true, blocking.lanes), context);
+  right_.requestPacking(packMethod(product, right, blocking.dots, blocking.lanes), context);
+
+  const char* path = blocking.dots ? "cpu/gemm/dots.cpp" : "cpu/gemm/multiply.cpp";
+  const auto print = [path, dtype = product.dtype, vectors = blocking.panelWidth / blocking.lanes] {
+    return gemmSource(
+        fillTemplate(path, {{"type", elementType(dtype)}, {"vectors", std::to_string(vectors)}}));
+  };
+  context.requests.push_back({digestOf(fmt::format("{} {}", path, name(product.dtype))), print, &multiply_});
+
+  // The epilogue's lanes follow its stores. If those run down the columns, it reads the sums transposed.
+  using Layout = TileKernel::Layout;
+  epilogue_.emplace(
+      product.epilogue,
+      storesAlongColumns_
+          ? Layout{product.batch, left.axes, right.axes, blocking.rows, blocking.columns, {{sumStride(), 1}}}
+          : Layout{product.batch, right.axes, left.axes, blocking.columns, blocking.rows, {{1, sumStride()}}},
+      context);
+}
+
+int64_t Gemm::panelBytes() const {
+  return roundUp(columns.size(), blocking.panelWidth) * depth.size() * elementBytes_;
+}
+
+void Gemm::packRight(char* const* bases, int64_t batch, char* panels) const {
+  for (int64_t step = 0; step < depth.end; step += blocking.depth) {
+    packBlock(right_.start(bases, batch), columns, depth.piece(step, blocking.depth),
+              panels + panelBytes() / depth.size() * step);
+  }
+}
+
+void Gemm::packBlock(const char* start, Range part, Range steps, char* to) const {
+  blocking.dots ? right_.packRows(start, part, steps, rowStride(), to)
+                : right_.packPanels(start, part, steps, blocking.panelWidth, to);
+}
+
+void Gemm::multiplyRows(const char* start, Range part, Range steps, BlockProduct block, char* packed) const {
+  auto* const multiply = reinterpret_cast<MultiplyFunction*>(multiply_.get());
+  if (packedRowOffsets_.empty()) {
+    block.left = start + steps.begin * elementBytes_;
+    block.rowOffsets = left_.ownOffsets() + part.begin;
+    block.rows = part.size();
+    return multiply(block);
+  }
+  block.left = packed;
+  block.rowOffsets = packedRowOffsets_.data();
+  for (int64_t top = part.begin; top < part.end; top += kPackedRows) {
+    left_.packRows(start, part.piece(top, kPackedRows), steps, rowStride(), packed);
+    block.rows = part.piece(top, kPackedRows).size();
+    multiply(block);
+    block.sums = static_cast<char*>(block.sums) + kPackedRows * sumStride() * elementBytes_;
+  }
+}
+
+const std::string* Gemm::computeTile(char* const* bases, const Tile& tile, const char* panels,
+                                     char* scratch) const {
+  char* const packedRight = scratch + sumBytes_;
+  for (int64_t step = 0; step < depth.end; step += blocking.depth) {
+    const Range steps = depth.piece(step, blocking.depth);
+    BlockProduct block{.right = packedRight,
+                       .rightStride = blocking.dots ? rowStride() : steps.size() * blocking.panelWidth,
+                       .columns = tile.columns.size(),
+                       .depth = steps.size(),
+                       .sums = scratch,
+                       .sumStride = sumStride(),
+                       .adds = step > 0};
+    if (panels == nullptr) {
+      packBlock(right_.start(bases, tile.batch), tile.columns, steps, packedRight);
+    } else {
+      block.right =
+          panels + panelBytes() / depth.size() * step + tile.columns.begin * steps.size() * elementBytes_;
+    }
+    multiplyRows(left_.start(bases, tile.batch), tile.rows, steps, block, packedRight + rightBytes_);
+  }
+  return storesAlongColumns_ ? epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch)
+                             : epilogue_->run(bases, tile.batch, tile.columns, tile.rows, scratch);
+}
+
+}  // namespace frit::cpu

@@ -1,0 +1,111 @@
+#include "backend/cpu/gemm_step.h"
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/threads.h"
+#include "base/counters.h"
+#include "base/error.h"
+#include "base/tensor.h"
+
+namespace frit::cpu {
+namespace {
+
+/// Multiplications that take about as long as waking the other threads several times over.
+constexpr int64_t kMinParallelProducts = 1 << 18;
+/// A product with fewer sums than this would leave most of a register tile empty.
+constexpr int64_t kMinSums = 16;
+
+/// The panels of a constant right matrix. The first call that needs them packs them.
+struct ConstantPanels {
+  std::once_flag packed;
+  std::shared_ptr<void> memory;
+};
+
+/// Plans for other sizes find the same panels, for as long as any plan holds them.
+std::shared_ptr<ConstantPanels> sharedPanels(const Digest& key) {
+  static std::mutex mutex;
+  static std::unordered_map<Digest, std::weak_ptr<ConstantPanels>, DigestHash> known;
+  const std::lock_guard lock(mutex);
+  std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<ConstantPanels> panels = known[key].lock();
+  if (!panels) known[key] = panels = std::make_shared<ConstantPanels>();
+  return panels;
+}
+
+/// Null unless the right matrix is a constant that is worth a second copy. Where packing only copies lines or
+/// widens halves, it costs little more than reading the copy would.
+std::shared_ptr<ConstantPanels> findPanels(const Product& product, const Blocking& blocking,
+                                           const Schedule& schedule) {
+  const Factor& right = product.factors[1];
+  const Buffer& buffer = schedule.buffers[right.form.buffer];
+  if (!buffer.tensor || blocking.dots || !right.guards.empty() || right.dtype != product.dtype ||
+      packMethod(product, right, false, blocking.lanes) == PackMethod::Consecutive) {
+    return nullptr;
+  }
+  // A live plan keeps its constants alive, so no other tensor can have this address.
+  std::vector<int64_t> words{reinterpret_cast<intptr_t>(buffer.tensor->data()), right.form.offset,
+                             blocking.panelWidth, blocking.depth};
+  for (const AxisList& axes : {product.batch, right.axes, product.depth}) {
+    words.push_back(std::ssize(axes));
+    for (const int axis : axes) words.insert(words.end(), {product.extents[axis], right.form.strides[axis]});
+  }
+  return sharedPanels(digestOf(buffer.content.hex() + digestOf(words).hex()));
+}
+
+class GemmStep : public Step {
+ public:
+  GemmStep(const Product& product, bool parallel, StepContext& context)
+      : gemm_(product, chooseBlocking(product, context.target, 512, parallel ? threadCount() : 1), context),
+        panels_(findPanels(product, gemm_.blocking, context.blueprint.schedule)),
+        parallel_(parallel) {}
+
+  void run(char* const* bases) const override {
+    static Counter& products = counter("cpu::gemm");
+    products.fetch_add(1, std::memory_order_relaxed);
+    if (panels_) std::call_once(panels_->packed, [&] { packConstant(bases); });
+    const Blocking& blocking = gemm_.blocking;
+    const int64_t down = ceilDivide(gemm_.rows.size(), blocking.rows);
+    const int64_t across = ceilDivide(gemm_.columns.size(), blocking.columns);
+    std::atomic<const std::string*> failure = nullptr;
+    parallelFor(gemm_.batches * down * across, parallel_, [&](int64_t begin, int64_t end) {
+      char* const scratch = threadTiles(gemm_.scratchBytes());
+      for (int64_t task = begin; task < end; ++task) {
+        const Gemm::Tile tile{task / across / down,
+                              gemm_.rows.piece(task / across % down * blocking.rows, blocking.rows),
+                              gemm_.columns.piece(task % across * blocking.columns, blocking.columns)};
+        if (const std::string* failed = gemm_.computeTile(bases, tile, panelsOf(tile.batch), scratch))
+          failure = failed;
+      }
+    });
+    if (failure != nullptr) throw Error(*failure);
+  }
+
+ private:
+  char* panelsOf(int64_t batch) const {
+    return panels_ ? static_cast<char*>(panels_->memory.get()) + batch * gemm_.panelBytes() : nullptr;
+  }
+
+  void packConstant(char* const* bases) const {
+    ++counter("weights_packed");
+    panels_->memory = allocateHost(gemm_.batches * gemm_.panelBytes());
+    for (int64_t batch = 0; batch < gemm_.batches; ++batch) gemm_.packRight(bases, batch, panelsOf(batch));
+  }
+
+  Gemm gemm_;
+  std::shared_ptr<ConstantPanels> panels_;
+  bool parallel_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> makeGemmStep(const FusedKernel& kernel, StepContext& context) {
+  std::optional<Product> product = asProduct(kernel);
+  if (!product || kernel.parallelSize() / product->count(product->batch) < kMinSums) return nullptr;
+  orient(*product, context.target);
+  return std::make_unique<GemmStep>(*product, numel(kernel.extents) >= kMinParallelProducts, context);
+}
+
+}  // namespace frit::cpu

@@ -1,0 +1,73 @@
+#include "backend/cpu/tile_kernel.h"
+
+#include <algorithm>
+
+namespace frit::cpu {
+
+TileKernel::Digits::Digits(const FusedKernel& kernel, const AxisList& axes) {
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    Shape along;
+    for (const Form& form : kernel.forms) along.push_back(form.strides[*axis]);
+    const auto continues = [&](int64_t outer, int64_t inner) { return outer == inner * extents.back(); };
+    if (!extents.empty() && std::ranges::equal(along, strides.back(), continues)) {
+      extents.back() *= kernel.extents[*axis];
+    } else {
+      extents.push_back(kernel.extents[*axis]);
+      strides.push_back(std::move(along));
+    }
+  }
+}
+
+void TileKernel::Digits::addOffsets(int64_t position, int64_t* offsets) const {
+  for (size_t axis = 0; position != 0; position /= extents[axis++]) {
+    const int64_t digit = position % extents[axis];
+    for (size_t slot = 0; slot < strides[axis].size(); ++slot) offsets[slot] += digit * strides[axis][slot];
+  }
+}
+
+TileKernel::TileKernel(const FusedKernel& kernel, const Layout& layout, StepContext& context)
+    : batch_(kernel, layout.batch),
+      rows_(kernel, layout.rows),
+      columns_(kernel, layout.columns),
+      tileStrides_(layout.tileStrides),
+      elementBytes_(kernel.forms.size(), 1) {
+  for (const Instruction& instruction : kernel.code) {
+    if (instruction.isAccess()) elementBytes_[instruction.slot] = elementSize(instruction.dtype);
+  }
+  // Tune for the largest rectangle that has one stride in each direction.
+  FusedKernel part = kernel;
+  part.extents = {std::min(layout.maxRows, rows_.extents[0]),
+                  std::min(layout.maxColumns, columns_.extents[0])};
+  part.parallelAxes = kernel.parallelAxes < kernel.extents.size() ? 1 : 2;
+  for (size_t slot = 0; slot < part.forms.size(); ++slot)
+    part.forms[slot].strides = {rows_.strides[0][slot], columns_.strides[0][slot]};
+  if (tileStrides_) part.forms.back().strides = {tileStrides_->first, tileStrides_->second};
+  Choice choice = tune(part, context.target);
+  choice.splits = false;
+  step_.emplace(part, choice, context);
+}
+
+const std::string* TileKernel::run(char* const* bases, int64_t batch, Range rows, Range columns,
+                                   const char* tile) const {
+  thread_local std::vector<int64_t> threadShifts;
+  std::vector<int64_t>& shifts = threadShifts;
+  for (int64_t top = rows.begin; top < rows.end; top = rows_.runEnd(top)) {
+    for (int64_t left = columns.begin; left < columns.end; left = columns_.runEnd(left)) {
+      shifts.assign(elementBytes_.size(), 0);
+      batch_.addOffsets(batch, shifts.data());
+      rows_.addOffsets(top, shifts.data());
+      columns_.addOffsets(left, shifts.data());
+      if (tileStrides_)
+        shifts.back() =
+            (top - rows.begin) * tileStrides_->first + (left - columns.begin) * tileStrides_->second;
+      for (size_t slot = 0; slot < shifts.size(); ++slot) shifts[slot] *= elementBytes_[slot];
+      shifts.back() += reinterpret_cast<intptr_t>(tile);
+      const std::array extents{std::min(rows_.runEnd(top), rows.end) - top,
+                               std::min(columns_.runEnd(left), columns.end) - left};
+      if (const std::string* failure = step_->runPart(bases, shifts, extents)) return failure;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace frit::cpu

@@ -1,0 +1,51 @@
+// What the host tells the kernels of a matrix product. Both sides compile this file.
+//
+// The left matrix is read one element at a time, from rows that may lie anywhere. The right one is read in
+// vectors, from panels: strips a few vectors wide, each stored line after line. Offsets count elements.
+// needs: params.h
+
+namespace frit {
+
+/// The rows of a register tile. With its vectors across, the sums take three quarters of the registers.
+constexpr int kTileRows = 6;
+constexpr int tileVectors(int registers) { return registers / 8; }
+
+/// A range of one index of a matrix. Element (i, j) lies at the sum of the offsets of i and of j.
+struct Positions {
+  i64 count;
+  const i64* offsets;
+  const unsigned* guards;  ///< Null for a matrix without padding.
+  i64 run;                 ///< The offsets are evenly spaced in runs of this length.
+  i64 phase;               ///< How far into its run the first position is.
+};
+
+/// Copies a block so that its lanes become consecutive, and fills up the last vector of each line.
+struct Packing {
+  const void* from;
+  Positions lines;
+  Positions lanes;
+  unsigned outside;  ///< An element is padding if the sum of its two guards has any of these bits.
+  void* to;
+  i64 lineStride;
+  i64 panelStride;  ///< 0 to keep the lines whole instead of cutting them into panels.
+};
+
+/// Multiplies `rows` by `depth` elements on the left with `depth` by `columns` on the right. It may write up
+/// to a whole register tile beyond the last row and column.
+struct BlockProduct {
+  const void* left;
+  const i64* rowOffsets;
+  const void* right;
+  i64 rightStride;  ///< From one panel to the next; for dot products, from one column to the next.
+  i64 rows;
+  i64 columns;
+  i64 depth;
+  void* sums;
+  i64 sumStride;
+  bool adds;  ///< The sums already hold those of earlier blocks.
+};
+
+using PackFunction = void(const Packing& packing);
+using MultiplyFunction = void(const BlockProduct& block);
+
+}  // namespace frit
