@@ -108,6 +108,16 @@ class FRIT_API FusionCompiler {
 FRIT_API std::shared_ptr<CompiledFusion> getOrCompile(const Graph& graph, Arguments inputs = {},
                                                       Arguments outputs = {});
 
+struct TensorType {
+  DType dtype;
+  std::vector<int64_t> sizes;
+};
+
+/// What the graph would return. It throws where getOrCompile would refuse the graph, but compiles nothing.
+FRIT_API std::vector<TensorType> inferOutputs(const Graph& graph, Arguments inputs = {});
+/// The names of the ops that graphs can hold, such as "aten::add". In-place forms are not listed.
+FRIT_API std::vector<std::string> opNames();
+
 /// With fusion off, later compilations give each op kernels of its own. FRIT_FUSER, when set, wins.
 FRIT_API void setFuserEnabled(bool enabled);
 FRIT_API bool fuserEnabled();

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "ops/lower.h"
 #include "ops/registry.h"
 #include "runtime/arguments.h"
 #include "runtime/fusion.h"
@@ -105,6 +106,24 @@ bool FusionCompiler::canCompileOnCUDA() const { return impl_->devices->canCompil
 std::shared_ptr<CompiledFusion> getOrCompile(const Graph& graph, Arguments inputs, Arguments outputs) {
   static const auto* shared = new FusionCompiler;  // never destroyed: other threads may run during exit
   return shared->getOrCompile(graph, inputs, outputs);
+}
+
+std::vector<TensorType> inferOutputs(const Graph& graph, Arguments inputs) {
+  const std::vector<Argument> declared =
+      inputs.size() == 0 ? declaredInputs(irOf(graph)) : std::vector<Argument>();
+  if (inputs.size() == 0) inputs = declared;
+  const Subject subject = annotate(nullptr, irOf(graph), inputs, {});
+  const Program program = lowerGraph(irOf(graph), inputOperands(subject, inputs), subject.device.kind);
+  std::vector<TensorType> types;
+  types.reserve(program.outputs.size());
+  for (const StageRef& output : program.outputs) types.push_back({output.dtype(), output.shape()});
+  return types;
+}
+
+std::vector<std::string> opNames() {
+  std::vector<std::string> names;
+  for (const OpListing& op : listOps()) names.push_back(op.name);
+  return names;
 }
 
 void setFuserEnabled(bool enabled) { fuserSwitch = enabled; }
