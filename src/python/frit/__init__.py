@@ -1,0 +1,64 @@
+"""Frit fuses graphs of tensor ops into a few compiled kernels.
+
+Importing it does not import PyTorch. `torch.compile(model, backend="frit")` needs no import at all.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._core import (
+    CompiledFusion,
+    Error,
+    Graph,
+    Value,
+    counters,
+    fuser_enabled,
+    get_or_compile,
+    set_fuser_enabled,
+)
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = [
+    "CompiledFusion",
+    "Error",
+    "Graph",
+    "Value",
+    "compile",
+    "counters",
+    "export",
+    "fallbacks",
+    "fuser_enabled",
+    "get_or_compile",
+    "set_fuser_enabled",
+]
+
+_Result = TypeVar("_Result")
+
+
+def compile(function: Callable[..., _Result], *, freeze: bool = False) -> Callable[..., _Result]:
+    """Compiles a PyTorch function or module for inference. It is traced once for each set of shapes.
+
+    With `freeze`, weights are constants, and must not be changed in place afterwards.
+    """
+    from ._compile import compile_function
+
+    return compile_function(function, freeze)
+
+
+def export(module: Callable[..., Any], args: Sequence[torch.Tensor], folder: str | os.PathLike[str]) -> None:
+    """Writes `graph.ir` and `weights.safetensors`, which compute `module(*args)` without Python."""
+    from ._export import export_module
+
+    export_module(module, args, folder)
+
+
+def fallbacks() -> dict[str, str]:
+    """The ops that the torch.compile back end has left to eager PyTorch in this process, and why."""
+    from ._split import FALLBACKS
+
+    return dict(FALLBACKS)

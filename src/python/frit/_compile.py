@@ -1,0 +1,110 @@
+"""frit.compile: one trace for each set of shapes, behind a dispatcher written in C++."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ._core import Dispatcher, Error, FusionCompiler, Launcher
+from ._launch import Layout, make_launcher
+from ._trace import Source, Trace, state_of
+
+# What the dispatcher can compare by value, or by identity without being misled.
+_CONSTANTS = (bool, int, float, str, type(None), torch.dtype, enum.Enum)
+
+
+def compile_function(function: Callable[..., Any], freeze: bool) -> Dispatcher:
+    if not callable(function):
+        raise TypeError(f"expected a function or a module, got {type(function).__name__}")
+    compiler = FusionCompiler() if freeze else None
+    watched: list[tuple[dict[str, Any], str]] = []
+
+    def specialize(*args: Any, **kwargs: Any) -> Launcher:
+        if torch._C._is_any_autocast_enabled():
+            raise Error("frit.compile does not follow autocast; cast the weights, or use torch.compile")
+        _check_arguments((args, kwargs))
+        trace = Trace(function, any(isinstance(leaf, float) for leaf in pytree.tree_leaves((args, kwargs))))
+        result = trace.run(args, kwargs)
+        watched[:] = _attributes(function)
+        extras = []
+        for extra in trace.extras:
+            if freeze and isinstance(extra, Source) and not extra.is_written:
+                trace.graph.bind(extra.name, extra.real)
+            else:
+                extras.append(extra.real if isinstance(extra, Source) else extra)
+        outputs, finish = _plan_result(trace, result)
+        for fake in outputs:
+            trace.graph.output(trace.value(fake))
+        passed = [source.real for source in trace.passed]
+        return make_launcher(compiler, trace.graph, passed, extras, list(map(_layout, outputs)), finish)
+
+    return Dispatcher(specialize, [], watched, [torch._C._is_any_autocast_enabled, torch.get_default_dtype])
+
+
+def _check_arguments(value: Any) -> None:
+    if isinstance(value, tuple) or type(value) in (list, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_arguments(item)
+    elif not isinstance(value, (torch.Tensor, *_CONSTANTS)):
+        raise Error(
+            "an argument must be a tensor, a number, a string, a dtype or None, or a tuple, list or dict of "
+            f"them, not {type(value).__name__}"
+        )
+
+
+def _attributes(function: Callable[..., Any]) -> list[tuple[dict[str, Any], str]]:
+    """The weights, children and settings of a module. A change in any of them calls for a new trace."""
+    owner = getattr(function, "__self__", function)
+    modules = owner.modules() if isinstance(owner, torch.nn.Module) else ()
+    return [
+        (state, name)
+        for module in modules
+        for state in state_of(module)
+        for name, value in state.items()
+        if isinstance(value, (torch.Tensor, torch.nn.Module, *_CONSTANTS))
+    ]
+
+
+def _layout(fake: torch.Tensor) -> Layout:
+    """Eager's strides, less any gaps or overlaps: a result that is a view gets memory of its own."""
+    strides = torch.empty_like(fake).stride()
+    return Layout(tuple(fake.shape), strides, fake.dtype, fake.device)
+
+
+def _plan_result(trace: Trace, result: Any) -> tuple[Sequence[torch.Tensor], Callable[..., Any] | None]:
+    """Returns the tensors that the graph must compute, and how a call makes its result from them."""
+    leaves, structure = pytree.tree_flatten(result)
+    for leaf in leaves:
+        if not isinstance(leaf, (torch.Tensor, torch.device, *_CONSTANTS)):
+            raise Error(f"cannot return a {type(leaf).__name__}; return tensors in a tuple, list or dict")
+    sources = [*trace.passed, *trace.captured.values()]
+    source_ids = [id(source.fake) for source in sources]
+    fakes = {id(leaf): leaf for leaf in leaves if isinstance(leaf, torch.Tensor)}
+    outputs = [fake for key, fake in fakes.items() if key not in source_ids]
+    written = [position for position, source in enumerate(sources) if source.is_written]
+    if len(outputs) == 1 and result is outputs[0] and not written:
+        return outputs, None
+
+    # Each leaf is found in one list: the outputs, the constants, and if they are needed the inputs.
+    constants = [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor)]
+    places = {key: place for place, key in enumerate([*map(id, outputs), *map(id, constants), *source_ids])}
+    picks = [places[id(leaf)] for leaf in leaves]
+    captured = [source.real for source in trace.captured.values()]
+    needs_inputs = written or len(outputs) < len(fakes)
+    is_flat = (
+        type(result) is tuple and len(result) == len(leaves) and all(a is b for a, b in zip(result, leaves))
+    )
+
+    def finish(values: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        values += constants
+        if needs_inputs:
+            inputs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+            inputs += captured
+            torch.autograd.graph.increment_version([inputs[position] for position in written])
+            values += inputs
+        picked = [values[place] for place in picks]
+        return tuple(picked) if is_flat else pytree.tree_unflatten(picked, structure)
+
+    return outputs, finish

@@ -1,0 +1,109 @@
+"""One run of ops from a torch.compile graph, as a callable that launches one fusion."""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from ._core import Dispatcher, Error, FusionCompiler, Graph, Launcher
+from ._launch import Layout, make_launcher
+from ._ops import add_call, check_tensor
+
+
+def symbols_of(outputs: Sequence[Node]) -> list[Any]:
+    """The symbols that the sizes and strides of `outputs` depend on."""
+    fakes = [node.meta["val"] for node in outputs]
+    numbers = [number for fake in fakes for number in (*fake.shape, *fake.stride())]
+    expressions = [number.node.expr for number in numbers if isinstance(number, torch.SymInt)]
+    return sorted({symbol for expression in expressions for symbol in expression.free_symbols}, key=str)
+
+
+class Part:
+    """Takes the values of `inputs` and then of `symbols`. Returns a lone output bare, and others in a list.
+
+    Sizes are `int` inputs of the graph, so one fusion serves every shape.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        body: Sequence[Node],
+        outputs: Sequence[Node],
+        symbols: Sequence[Any],
+        frozen: Collection[Node],
+    ) -> None:
+        self.__name__ = "frit_part"  # for FX's printer
+        self._inputs, self._body, self._outputs, self._symbols = inputs, body, outputs, symbols
+        self._pinned = [node in frozen for node in inputs]
+        self._compiler = FusionCompiler() if any(self._pinned) else None
+        self._dispatcher = Dispatcher(self._specialize, self._pinned, [], [])
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            return self._dispatcher(*args)
+        except Error:
+            if all(_is_plain(argument) for argument in args):
+                raise
+        # No guard covers gradients, which may turn out to be negated views or tensors without memory.
+        return self._run_eagerly(args)
+
+    def _run_eagerly(self, args: Sequence[Any]) -> Any:
+        values = dict(zip(self._inputs, args))
+        for node in self._body:
+            operands, named = map_arg((node.args, node.kwargs), values.__getitem__)
+            values[node] = node.target(*operands, **named)  # type: ignore[operator]
+        results = [values[node] for node in self._outputs]
+        return results[0] if len(results) == 1 else results
+
+    def _specialize(self, *args: Any) -> Launcher:
+        graph = Graph()
+        values: dict[Node, Any] = {}
+        passed, numbers = [], []
+        for node, argument, is_pinned in zip(self._inputs, args, self._pinned):
+            if isinstance(argument, torch.Tensor):
+                values[node] = graph.input(node.name)
+                if is_pinned:
+                    graph.bind(node.name, argument)
+                else:
+                    passed.append(argument)
+        for node, argument in zip(self._inputs, args):
+            if node not in values:
+                declare = {bool: graph.bool_input, int: graph.int_input, float: graph.float_input}
+                values[node] = declare[type(argument)](node.name)
+                numbers.append(argument)
+        self._write_body(graph, values)
+        bindings = dict(zip(self._symbols, args[len(self._inputs) :]))
+        layouts = [_layout(node.meta["val"], bindings) for node in self._outputs]
+        finish = None if len(layouts) == 1 else lambda outputs, args, kwargs: outputs
+        return make_launcher(self._compiler, graph, passed, numbers, layouts, finish)
+
+    def _write_body(self, graph: Graph, values: dict[Node, Any]) -> None:
+        for node in self._body:
+            op: Any = node.target
+            if op is operator.getitem:
+                values[node] = values[node.all_input_nodes[0]][node.args[1]]
+                continue
+            result = node.meta["val"]
+            results = add_call(graph, op, node.args, node.kwargs, result, lambda item: values.get(item, item))
+            values[node] = results if isinstance(result, list | tuple) else results[0]
+        for node in self._outputs:
+            graph.output(values[node])
+
+
+def _is_plain(argument: Any) -> bool:
+    try:
+        if isinstance(argument, torch.Tensor):
+            check_tensor(argument)
+    except Error:
+        return False
+    return True
+
+
+def _layout(fake: torch.Tensor, bindings: dict[Any, int]) -> Layout:
+    def evaluate(numbers: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(int(n.node.expr.subs(bindings)) if isinstance(n, torch.SymInt) else n for n in numbers)
+
+    return Layout(evaluate(fake.shape), evaluate(fake.stride()), fake.dtype, fake.device)

@@ -1,0 +1,166 @@
+"""Splits a graph from AOTAutograd into parts that Frit runs and the eager ops between them.
+
+Views belong to no part. Each is repeated wherever it is used, so a part returns only tensors with memory of
+their own, and results alias each other as they do in eager.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from ._ops import refusal, tensors_in
+from ._part import Part, symbols_of
+
+aten = torch.ops.aten
+
+FALLBACKS: dict[str, str] = {}
+
+
+def _producer(node: Node) -> Node:
+    """The op behind one of several results."""
+    source = node.args[0] if node.target is operator.getitem else node
+    return source if isinstance(source, Node) else node
+
+
+def _devices(node: Node) -> set[torch.device]:
+    return {
+        tensor.device
+        for tensor in tensors_in([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    }
+
+
+def _objection(node: Node, op: OpOverload) -> str | None:
+    if "val" not in node.meta or any("val" not in source.meta for source in node.all_input_nodes):
+        return "its types are unknown"
+    if len(_devices(node)) != 1:
+        return "its tensors are on different devices"
+    if op.overloadpacket in (aten.as_strided, aten.as_strided_scatter):
+        return "it depends on how its operand is stored"
+    if op._schema.is_mutable and op is not aten.copy_.default:
+        return "it works in place"
+    result = node.meta["val"]
+    unused = set()
+    if isinstance(result, list | tuple):
+        unused = set(range(len(result))) - {user.args[1] for user in node.users if _producer(user) is node}
+    args, kwargs = map_arg((node.args, node.kwargs), lambda source: source.meta["val"])
+    return refusal(op, args, kwargs, result, unused)
+
+
+def _is_accepted(node: Node) -> bool:
+    op = node.target
+    if node.op != "call_function" or (op is not operator.getitem and not tensors_in(node.meta.get("val"))):
+        return False  # no work on tensors: inputs, and arithmetic on sizes
+    reason = _objection(node, op) if isinstance(op, OpOverload) else "it is not an ATen op"
+    if reason is not None and op is not operator.getitem:
+        FALLBACKS[str(op)] = reason
+    return reason is None
+
+
+class _Splitter:
+    """Gives each node a phase. Frit's ops have odd phases and eager's even ones, which then run in order."""
+
+    def __init__(self, module: GraphModule, frozen: Collection[Node]) -> None:
+        self.graph = torch.fx.Graph()
+        self._frozen = frozen
+        self._views: set[Node] = set()
+        self._phases: dict[Node, int] = {}
+        self._copies: dict[Node, Node] = {}
+        self._symbols: dict[Any, Node] = {}  # where the new graph has the value of each symbol
+        self._assign_phases(module)
+        groups: dict[tuple[int, str], list[Node]] = defaultdict(list)
+        for node, phase in self._phases.items():
+            if node not in self._views:
+                groups[phase, str(_devices(node)) if phase % 2 else ""].append(node)
+        for (phase, _), nodes in sorted(groups.items()):
+            if phase % 2:
+                self._add_part(nodes)
+            else:
+                for node in nodes:
+                    self._copy(node)
+
+    def _assign_phases(self, module: GraphModule) -> None:
+        eager = 0  # eager ops keep their order, for the sake of random numbers and side effects
+        barrier = 0
+        for node in module.graph.nodes:
+            producer = _producer(node)
+            phase = max([barrier, *(self._phases[source] for source in node.all_input_nodes)])
+            writes = isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+            if writes or node.op == "output":  # after all that may read the old value
+                phase = max(self._phases.values(), default=0)
+            if producer is not node:
+                phase = self._phases[producer]
+                if producer in self._views:
+                    self._views.add(node)
+            elif not _is_accepted(node):
+                phase = eager = max(eager, phase + phase % 2)
+            elif node.target.is_view:
+                self._views.add(node)
+            else:
+                phase |= 1
+            self._phases[node] = phase
+            barrier = phase if writes else barrier
+
+    def _copy(self, node: Node) -> Node:
+        if node not in self._copies:
+            self._copies[node] = self.graph.node_copy(node, self._copy)
+            self._note_symbols(node)
+        return self._copies[node]
+
+    def _note_symbols(self, node: Node) -> None:
+        value, copy = node.meta.get("val"), self._copies[node]
+        if isinstance(value, torch.SymInt):
+            self._symbols.setdefault(value.node.expr, copy)
+        elif node.op == "placeholder" and isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            for query, numbers in ((aten.sym_size.int, value.shape), (aten.sym_stride.int, value.stride())):
+                for dim, number in enumerate(numbers):
+                    expression = number.node.expr if isinstance(number, torch.SymInt) else None
+                    if expression is not None and expression.is_Symbol and expression not in self._symbols:
+                        self._symbols[expression] = self.graph.call_function(query, (copy, dim))
+
+    def _escapes(self, node: Node, members: Collection[Node]) -> bool:
+        return any(
+            self._escapes(user, members) if user in self._views else user not in members
+            for user in node.users
+        )
+
+    def _add_part(self, nodes: list[Node]) -> None:
+        members = set(nodes)
+        writes = [node for node in nodes if node.target is aten.copy_.default]
+        outputs = [node for node in nodes if node not in writes and self._escapes(node, members)]
+        body: dict[Node, None] = {}  # both are ordered sets
+        inputs: dict[Node, None] = {}
+
+        def include(node: Node) -> None:
+            for source in node.all_input_nodes:
+                if source in self._views and source not in body:
+                    include(source)
+                elif source not in body:
+                    inputs[source] = None
+            body[node] = None
+
+        for node in nodes:
+            include(node)
+        symbols = symbols_of(outputs)
+        part = Part(list(inputs), list(body), outputs, symbols, self._frozen)
+        arguments = (*map(self._copy, inputs), *(self._symbols[symbol] for symbol in symbols))
+        call = self.graph.call_function(part, arguments)
+        for position, node in enumerate(outputs):
+            is_alone = len(outputs) == 1
+            self._copies[node] = (
+                call if is_alone else self.graph.call_function(operator.getitem, (call, position))
+            )
+        for node in writes:
+            self._copies[node] = self._copy(node.all_input_nodes[0])
+
+
+def split(module: GraphModule, frozen: Collection[Node]) -> GraphModule:
+    """`frozen` are the inputs to bind as constants."""
+    for node in module.graph.find_nodes(op="get_attr"):
+        node.meta.setdefault("val", operator.attrgetter(node.target)(module))
+    return GraphModule(module, _Splitter(module, frozen).graph)

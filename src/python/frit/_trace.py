@@ -1,0 +1,181 @@
+"""Runs a function on fake tensors, and writes down its ops as a graph."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch._subclasses import fake_tensor
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ._core import Error, Graph, Value
+from ._decompositions import decompositions
+from ._launch import progress
+from ._ops import add_call, check_tensor, refusal, tensors_in, type_of
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Source:
+    """A tensor that the graph takes as an input."""
+
+    name: str
+    real: torch.Tensor
+    fake: torch.Tensor
+    is_written: bool = False
+
+
+class Trace(TorchDispatchMode):
+    """In inference mode ops such as `linear` arrive whole, and are decomposed only if Frit refuses them."""
+
+    def __init__(self, function: Callable[..., Any], floats_vary: bool = False) -> None:
+        """If `floats_vary`, the ops' floats become inputs, so that other values give the same graph."""
+        super().__init__()
+        self.graph = Graph()
+        self.passed: list[Source] = []
+        self.captured: dict[int, Source] = {}  # weights and other tensors that are not arguments, by id
+        self.extras: list[Source | float] = []  # the graph's inputs after those passed
+        self._function = function
+        self._floats_vary = floats_vary
+        self._modules = list(function.modules()) if isinstance(function, torch.nn.Module) else []
+        self._names = {id(tensor): name for name, tensor in _named_tensors(function)}
+        self._fake_mode = fake_tensor.FakeTensorMode()
+        self._values: dict[int, tuple[Value, torch.Tensor]] = {}  # the tensor keeps its id from being reused
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Returns the function's result, made of fake tensors."""
+        with progress("tracing"), _unchanged(self._modules), torch.inference_mode(), self._fake_mode:
+            args, kwargs = pytree.tree_map_only(torch.Tensor, self._pass, (args, kwargs))
+            try:
+                with self:
+                    result = self._function(*args, **kwargs)
+            except (
+                fake_tensor.DataDependentOutputException,
+                fake_tensor.DynamicOutputShapeException,
+            ) as error:
+                raise Error(f"{error.func}: a shape or a Python value depends on a tensor's data") from error
+            return pytree.tree_map_only(torch.Tensor, self._fake, result)
+
+    def value(self, fake: torch.Tensor) -> Value:
+        return self._values[id(fake)][0]
+
+    def _operand(self, argument: torch.Tensor | float) -> Value | float:
+        if isinstance(argument, torch.Tensor):
+            return self.value(argument)
+        if not self._floats_vary:
+            return argument
+        self.extras.append(argument)
+        return self.graph.float_input(f"input{len(self.passed) + len(self.extras)}")
+
+    def _source(self, name: str, real: torch.Tensor) -> Source:
+        if type(real) not in (torch.Tensor, torch.nn.Parameter):
+            raise Error(f"the tensor subclass {type(real).__name__} is not supported")
+        check_tensor(real)
+        fake = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device=real.device)
+        self._values[id(fake)] = self.graph.input(name, *type_of(real)), fake
+        return Source(name, real, fake)
+
+    def _pass(self, real: torch.Tensor) -> torch.Tensor:
+        self.passed.append(self._source(f"input{len(self.passed)}", real))
+        return self.passed[-1].fake
+
+    def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) in self._values:
+            return tensor
+        if id(tensor) not in self.captured:
+            name = self._names.get(id(tensor), f"constant{len(self.captured)}")
+            self.captured[id(tensor)] = self._source(name, tensor)
+            self.extras.append(self.captured[id(tensor)])
+        return self.captured[id(tensor)].fake
+
+    def _source_of(self, fake: torch.Tensor) -> Source | None:
+        """The input whose memory `fake` is a view of."""
+        sources = (*self.passed, *self.captured.values())
+        return next((source for source in sources if torch._C._is_alias_of(source.fake, fake)), None)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is torch.ops.prim.device.default:
+            return op(*args)
+        if op is aten.lift_fresh.default:  # a literal, which each call must get afresh
+            op = aten.clone.default
+        args, kwargs = pytree.tree_map_only(torch.Tensor, self._fake, (args, kwargs or {}))
+        if torch.Tag.inplace_view in op.tags:
+            return self._reshape_in_place(op, args, kwargs)
+        result = op(*args, **kwargs)
+        if op._schema.returns and not tensors_in(result):  # a question about sizes or strides
+            return result
+        if (reason := refusal(op, args, kwargs, result)) is not None:
+            return self._decompose(op, args, kwargs, reason)
+        self._note_effects(op, args, kwargs)
+        values = add_call(self.graph, op, args, kwargs, result, self._operand)
+        for value, item in zip(values, result if isinstance(result, list | tuple) else [result]):
+            if isinstance(item, torch.Tensor):
+                self._values[id(item)] = value, item
+        return result
+
+    def _decompose(self, op: OpOverload, args: Any, kwargs: Any, reason: str) -> Any:
+        with self:
+            result = decompositions().get(op, op.decompose)(*args, **kwargs)
+        if result is NotImplemented:
+            raise Error(reason)
+        return result
+
+    def _reshape_in_place(self, op: OpOverload, args: Any, kwargs: Any) -> torch.Tensor:
+        """For ops such as `squeeze_`, after which the same tensor stands for a view of its old self."""
+        is_input = any(source.fake is args[0] for source in (*self.passed, *self.captured.values()))
+        view = getattr(aten, op.overloadpacket.__name__[:-1], None)
+        if is_input or view is None:
+            raise Error(f"{op} is not supported on this tensor")
+        with self:
+            value = self.value(view(*args, **kwargs))
+        self._values[id(args[0])] = value, args[0]
+        return op(*args, **kwargs)
+
+    def _note_effects(self, op: OpOverload, args: Any, kwargs: Any) -> None:
+        given = dict(zip((parameter.name for parameter in op._schema.arguments), args)) | kwargs
+        # Frit would count the offset from the input's first element, and PyTorch from its storage's.
+        if given.get("storage_offset") is not None and self._source_of(args[0]):
+            raise Error(f"{op} of an input cannot take a storage_offset")
+        written = [each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]
+        if given.get("training"):  # batch_norm's schema does not own up to this
+            written += ["running_mean", "running_var"]
+        for fake in tensors_in([given.get(name) for name in written]):
+            if source := self._source_of(fake):
+                source.is_written = True
+
+
+def _named_tensors(function: Callable[..., Any]) -> Iterator[tuple[str, torch.Tensor]]:
+    """The weights whose names a graph can hold."""
+    if isinstance(function, torch.nn.Module):
+        for name, tensor in (*function.named_parameters(), *function.named_buffers()):
+            is_taken = name.removeprefix("input").isdigit() or name.removeprefix("constant").isdigit()
+            if name.isascii() and name.replace(".", "").replace("_", "").isalnum() and not is_taken:
+                yield name, tensor
+
+
+def state_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    return vars(module), module._parameters, module._buffers, module._modules
+
+
+@contextlib.contextmanager
+def _unchanged(modules: Sequence[torch.nn.Module]) -> Iterator[None]:
+    """Refuses a `forward` that stores a tensor in its module, as later calls would not, and undoes that."""
+    saved = [(state, dict(state)) for module in modules for state in state_of(module)]
+    stored = []
+    try:
+        yield
+    finally:
+        for state, before in saved:
+            names = [
+                name for name in state if state[name] is not before.get(name) and tensors_in(state[name])
+            ]
+            if names:
+                stored += names
+                state.clear()
+                state.update(before)
+    if stored:
+        raise Error(f"the module assigns to its attribute {stored[0]}; update it in place instead")

@@ -1,0 +1,213 @@
+// frit._core: the public C++ interface under Python's names. frit/_core.pyi has the types and the
+// documentation.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+#include <functional>
+
+#include "dispatcher.h"
+
+namespace frit::python {
+namespace {
+
+using namespace nb::literals;
+using Objects = std::vector<nb::object>;
+using Operand = Value::Operand;
+
+DType dtypeNamed(const std::string& text) {
+  for (int code = 0; code <= static_cast<int>(DType::QInt8); ++code) {
+    if (text == name(static_cast<DType>(code))) return static_cast<DType>(code);
+  }
+  throw Error("the dtype " + text + " is not supported");
+}
+
+Operand operandOf(nb::handle object, int depth = 0) {
+  if (object.is_none()) return std::nullopt;
+  if (nb::isinstance<Value>(object)) return nb::cast<Value>(object);
+  if (PyBool_Check(object.ptr())) return object.is(Py_True);
+  if (PyFloat_Check(object.ptr())) return nb::cast<double>(object);
+  if (int64_t integer = 0; PyLong_Check(object.ptr()) && nb::try_cast(object, integer)) return integer;
+  if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
+  if (depth > 0 || !(PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())))
+    throw Error(std::string("an op cannot take ") + nb::repr(object).c_str());
+  std::vector<Operand> items;
+  for (const nb::handle item : object) items.push_back(operandOf(item, depth + 1));
+  return items;
+}
+
+std::vector<Operand> operandsOf(const nb::args& objects) {
+  std::vector<Operand> operands;
+  for (const nb::handle object : objects) operands.push_back(operandOf(object));
+  return operands;
+}
+
+std::vector<Argument> argumentsOf(const Objects& objects, bool areWritten = false) {
+  std::vector<Argument> arguments;
+  arguments.reserve(objects.size());
+  for (const nb::object& object : objects) arguments.push_back(importArgument(object, areWritten));
+  return arguments;
+}
+
+template <class Work>
+auto withoutGil(const Work& work) {
+  const nb::gil_scoped_release unlocked;
+  return work();
+}
+
+void bindValue(nb::module_& module) {
+  nb::class_<Value> value(module, "Value");
+  const auto define = [&](const char* name, const char* reflected, auto apply) {
+    value.def(name, [apply](const Value& self, nb::handle other) { return apply(self, operandOf(other)); });
+    if (reflected == nullptr) return;
+    value.def(reflected,
+              [apply](const Value& self, nb::handle other) { return apply(operandOf(other), self); });
+  };
+  define("__add__", "__radd__", std::plus());
+  define("__sub__", "__rsub__", std::minus());
+  define("__mul__", "__rmul__", std::multiplies());
+  define("__truediv__", "__rtruediv__", std::divides());
+  define("__lt__", nullptr, std::less());
+  define("__le__", nullptr, std::less_equal());
+  define("__gt__", nullptr, std::greater());
+  define("__ge__", nullptr, std::greater_equal());
+  value.def("__neg__", [](const Value& self) { return -self; });
+  value.def("__bool__",
+            [](const Value&) -> bool { throw Error("a Value has no truth until its graph runs"); });
+}
+
+Value addInput(Graph& graph, const std::string& name, const std::optional<std::string>& dtype,
+               const std::vector<int64_t>& sizes) {
+  return dtype ? graph.input(name, dtypeNamed(*dtype), sizes) : graph.input(name);
+}
+
+nb::object addCall(Graph& graph, const std::string& op, const nb::args& operands,
+                   std::optional<int> results) {
+  return results ? nb::cast(graph.call(op, operandsOf(operands), *results))
+                 : nb::cast(graph.call(op, operandsOf(operands)));
+}
+
+void bindGraph(nb::module_& module) {
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init())
+      .def_static("parse", &Graph::parse, "text"_a)
+      .def_static(
+          "load", [](const std::filesystem::path& path) { return Graph::load(path); }, "path"_a)
+      .def("__str__", &Graph::str)
+      .def("__copy__", [](const Graph& self) { return self; })
+      .def(
+          "bind",
+          [](Graph& self, const std::string& name, nb::handle tensor) {
+            self.bind(name, importTensor(tensor));
+          },
+          "name"_a, "tensor"_a)
+      .def("input", addInput, "name"_a, "dtype"_a = nb::none(), "sizes"_a = nb::tuple())
+      .def("int_input", &Graph::intInput, "name"_a)
+      .def("float_input", &Graph::floatInput, "name"_a)
+      .def("bool_input", &Graph::boolInput, "name"_a)
+      .def(
+          "constant", [](Graph& self, nb::handle tensor) { return self.constant(importTensor(tensor)); },
+          "tensor"_a)
+      .def("call", addCall, "op"_a, "operands"_a, "results"_a = nb::none())
+      .def("output", &Graph::output, "value"_a);
+}
+
+/// The arguments of a call of a CompiledFusion, and the stream that it is queued on.
+struct Invocation {
+  Invocation(nb::handle self, const Objects& given, const Objects& results, std::optional<uintptr_t> chosen)
+      : fusion(nb::cast<const CompiledFusion&>(self)),
+        inputs(argumentsOf(given, nb::cast<bool>(self.attr("_works_in_place")))),
+        outputs(argumentsOf(results, true)) {
+    for (const Objects* objects : {&given, &results}) {
+      for (const nb::object& object : *objects) {
+        const auto description = hasTorch ? std::nullopt : describeTorchTensor(object);
+        if (description) stream = currentStream(borrowTensor(*description).device());
+        hasTorch |= description.has_value();
+      }
+    }
+    if (chosen) stream = std::bit_cast<void*>(*chosen);
+  }
+
+  const CompiledFusion& fusion;
+  std::vector<Argument> inputs;
+  std::vector<Argument> outputs;
+  void* stream = nullptr;
+  bool hasTorch = false;
+};
+
+void launchFusion(nb::handle self, const Objects& inputs, const Objects& outputs,
+                  std::optional<uintptr_t> stream) {
+  const Invocation call(self, inputs, outputs, stream);
+  withoutGil([&] { call.fusion.launch(call.inputs, call.outputs, call.stream); });
+}
+
+nb::list runFusion(nb::handle self, const Objects& inputs, std::optional<uintptr_t> stream) {
+  const Invocation call(self, inputs, {}, stream);
+  nb::list results;
+  for (const Tensor& result : withoutGil([&] { return call.fusion.run(call.inputs, call.stream); }))
+    results.append(exportTensor(result, call.hasTorch));
+  return results;
+}
+
+/// `compiler` is null for the one that the process shares.
+nb::object compileWith(const FusionCompiler* compiler, Graph graph, const Objects& inputs,
+                       const Objects& outputs) {
+  // `graph` is a copy, as other threads may change the original once the GIL is released.
+  const std::vector<Argument> given = argumentsOf(inputs);
+  const std::vector<Argument> results = argumentsOf(outputs);
+  nb::object fusion = nb::cast(withoutGil([&] {
+    return compiler != nullptr ? compiler->getOrCompile(graph, given, results)
+                               : getOrCompile(graph, given, results);
+  }));
+  // The name of an in-place op ends in an underscore. Such a graph must not get read-only arrays.
+  if (!nb::hasattr(fusion, "_works_in_place"))
+    fusion.attr("_works_in_place") = graph.str().find("_(") != std::string::npos;
+  return fusion;
+}
+
+std::vector<std::pair<std::string, std::vector<int64_t>>> outputTypes(const Graph& graph) {
+  std::vector<std::pair<std::string, std::vector<int64_t>>> types;
+  for (const TensorType& type : inferOutputs(graph)) types.emplace_back(name(type.dtype), type.sizes);
+  return types;
+}
+
+void bindCompiler(nb::module_& module) {
+  nb::class_<CompiledFusion>(module, "CompiledFusion", nb::dynamic_attr())
+      .def("launch", launchFusion, "inputs"_a, "outputs"_a, "stream"_a = nb::none())
+      .def("run", runFusion, "inputs"_a, "stream"_a = nb::none())
+      .def("source", &CompiledFusion::source)
+      .def("explain", &CompiledFusion::explain);
+  nb::class_<FusionCompiler>(module, "FusionCompiler")
+      .def(nb::init())
+      .def("get_or_compile", compileWith, "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple());
+  module.def(
+      "get_or_compile",
+      [](const Graph& graph, const Objects& inputs, const Objects& outputs) {
+        return compileWith(nullptr, graph, inputs, outputs);
+      },
+      "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple());
+  module.def("infer_outputs", outputTypes);
+  module.def("op_names", opNames);
+  module.def("counters", counters);
+  module.def("set_fuser_enabled", setFuserEnabled, "enabled"_a);
+  module.def("fuser_enabled", fuserEnabled);
+}
+
+}  // namespace
+}  // namespace frit::python
+
+NB_MODULE(_core, module) {
+  using namespace frit::python;
+  nb::set_leak_warnings(false);  // PyTorch's caches hold compiled graphs until the process ends
+  const nb::exception<frit::Error> error(module, "Error", PyExc_RuntimeError);
+  bindValue(module);
+  bindGraph(module);
+  bindCompiler(module);
+  bindDispatcher(module);
+}

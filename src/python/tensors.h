@@ -1,0 +1,31 @@
+// Python's arrays as Frit's tensors, and back. Nothing is copied.
+#pragma once
+
+#include <frit/frit.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <optional>
+
+namespace frit::python {
+
+namespace nb = nanobind;
+
+/// The description of a PyTorch tensor, valid until the tensor changes. It is empty for other objects.
+/// Throws for a tensor whose elements are not plainly in memory.
+std::optional<nb::dlpack::dltensor> describeTorchTensor(nb::handle object);
+
+/// A tensor that does not keep its memory alive.
+Tensor borrowTensor(const nb::dlpack::dltensor& description);
+/// A NumPy array or a DLPack tensor, which the result keeps alive.
+Tensor importTensor(nb::handle object, bool isWritten = false);
+/// A Python number, or what importTensor takes.
+Argument importArgument(nb::handle object, bool isWritten = false);
+
+/// A PyTorch tensor if `asTorch`. Otherwise a NumPy array, or a DLPack tensor where NumPy cannot hold it.
+nb::object exportTensor(const Tensor& tensor, bool asTorch);
+
+/// PyTorch's current stream on `device`. Null on the CPU, and until one of PyTorch's tensors has been seen.
+void* currentStream(Device device);
+
+}  // namespace frit::python

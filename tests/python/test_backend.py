@@ -1,0 +1,184 @@
+"""torch.compile(backend="frit"), for inference."""
+
+import copy
+
+import frit
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_same, count, on_frit
+from torch import nn
+
+
+def compiled(function, **settings):
+    return torch.compile(function, backend="frit", fullgraph=True, **settings)
+
+
+def test_a_chain_is_one_kernel_with_eagers_strides():
+    def function(x, y):
+        return (x * y + 1).relu()
+
+    fast = compiled(function)
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    before = count("kernels_launched")
+    with on_frit():
+        assert_same(fast(x, x), function(x, x))
+    assert count("kernels_launched") == before + 1
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_dynamic_shapes(dynamic):
+    def function(x, shift):
+        rows = x.size(0)
+        doubled = torch.cat([x, x + shift]).t() / rows
+        return doubled, x.reshape(rows * 2, -1)[1:].sum(1), torch.arange(rows), rows + 1
+
+    fast = compiled(function, dynamic=dynamic)
+    with on_frit():
+        for rows in (3, 5, 8, 1, 5):
+            x = torch.randn(rows, 6)
+            assert_same(fast(x, rows - 2), function(x, rows - 2))
+
+
+def test_a_changing_float():
+    fast, x = compiled(lambda x, scale: x * scale), torch.randn(8)
+    with on_frit():
+        for scale in (0.1, 0.2, 0.3):
+            assert_same(fast(x, scale), x * scale)
+
+
+def test_results_alias_as_in_eager():
+    def function(x):
+        y = x + 1
+        return y, y[1:].t(), y.expand(2, 3, 4), x[0]
+
+    x = torch.randn(3, 4)
+    with on_frit():
+        actual = compiled(function)(x)
+    assert_same(actual, function(x))
+    assert actual[1].data_ptr() == actual[0][1].data_ptr()
+    assert actual[3].data_ptr() == x.data_ptr()
+
+
+def test_inputs_are_mutated():
+    def function(cache, other, position, row):
+        before = cache.sort(0).values
+        cache.index_copy_(0, position, row)
+        other[1:] += cache[:-1]
+        return before + other, cache
+
+    given = [torch.randn(5, 3), torch.randn(5, 3), torch.tensor([2]), torch.randn(1, 3)]
+    expected = copy.deepcopy(given)
+    with on_frit(["aten.sort.default"]):
+        actual = compiled(function)(*given)
+    assert_same((actual, given), (function(*expected), expected))
+    assert actual[1] is given[0]
+
+
+def test_overlapping_inputs_with_one_mutated():
+    def function(low, high):
+        low.add_(1)
+        return low * high
+
+    base = torch.arange(8.0)
+    expected = base.clone()
+    assert_same(compiled(function)(base[1:5], base[3:7]), function(expected[1:5], expected[3:7]))
+    assert_same(base, expected)
+
+
+def test_missing_ops_run_in_eager_between_parts():
+    def function(x):
+        values, order = (x * 2).sort()
+        return (values + torch.rand(4)) * order + torch.rand(4) * torch.tensor([1.0, 2, 3, 4])
+
+    x = torch.randn(3, 4)
+    with on_frit(["aten.sort.default", "aten.rand.default"]):
+        torch.manual_seed(1)
+        actual = compiled(function)(x)
+    torch.manual_seed(1)
+    assert_same(actual, function(x))
+    assert "random" in frit.fallbacks()["aten.rand.default"]
+
+
+def test_shapes_that_depend_on_data_fall_back():
+    def function(x):
+        y = x * 2
+        return y[y > 0] + 1
+
+    fast = compiled(function)
+    with on_frit(["aten.index.Tensor", "aten.add.Tensor"]):
+        for x in torch.randn(2, 9):
+            assert_same(fast(x), function(x))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.randn(4, dtype=torch.complex64),
+        lambda: torch.randn(4, dtype=torch.complex64).conj(),
+        lambda: torch.randn(4)._neg_view(),
+        lambda: torch.randn(4).to_sparse(),
+        lambda: torch.ones(4, device="meta"),
+    ],
+)
+def test_unsupported_tensors_fall_back_after_good_ones(make):
+    fast = torch.compile(lambda x: x * 2, backend="frit")
+    fast(torch.ones(4))
+    x = make()
+    torch.testing.assert_close(fast(x), x * 2)
+
+
+def test_another_default_dtype():
+    x = torch.arange(1, 5)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_same(compiled(lambda x: x / 3 + torch.ones(4))(x), x / 3 + torch.ones(4))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@torch.no_grad()
+def test_autocast():
+    def function(x):
+        return torch.einsum("ij,kj->ik", x, x)
+
+    x = torch.randn(4, 4)
+    with torch.autocast("cpu"), on_frit():
+        assert_same(compiled(function)(x), function(x))
+
+
+@torch.no_grad()
+def test_composite_ops_arrive_whole(monkeypatch):
+    def function(x, weight):
+        y = F.layer_norm(F.linear(x, weight), [8])
+        return torch.einsum("bhij,bhkj->bik", F.scaled_dot_product_attention(y, y, y), y)
+
+    graphs = []
+    monkeypatch.setattr(
+        "frit._launch.get_or_compile", lambda *args: graphs.append(str(args[0])) or frit.get_or_compile(*args)
+    )
+    x, weight = torch.randn(2, 2, 4, 8), torch.randn(8, 8)
+    assert_same(compiled(function)(x, weight), function(x, weight))
+    for op in ("linear", "layer_norm", "scaled_dot_product_attention", "einsum"):
+        assert f"aten::{op}(" in graphs[0]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("freeze", [False, True])
+def test_weights_are_constants_only_when_frozen(freeze):
+    first, second = (nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).eval() for _ in range(2))
+    x = torch.randn(6, 4)
+    run = compiled(lambda module: module(x), options={"freeze": freeze})
+    with on_frit():
+        assert_same(run(first), first(x))
+        assert_same(run(second), second(x))
+        second[0].weight = nn.Parameter(torch.randn(4, 4))
+        assert_same(run(second), second(x))
+    stale = first(x)
+    first[1].running_var.add_(1)
+    assert_same(run(first), stale if freeze else first(x))
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(Exception, match="not 'frieze'"):
+        compiled(lambda x: x + 1, options={"frieze": True})(torch.ones(2))

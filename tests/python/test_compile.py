@@ -1,0 +1,178 @@
+"""frit.compile"""
+
+import gc
+import pty
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import frit
+import pytest
+import torch
+from support import assert_same, count, on_frit
+from torch import nn
+
+
+def axpy(x, y):
+    return x * 2 + y
+
+
+def test_new_shapes_dtypes_and_strides_are_traced_once_each():
+    traces = []
+    fast = frit.compile(lambda x, y: traces.append(1) or axpy(x, y))
+    inputs = [torch.randn(16), torch.randn(5, 3), torch.randn(3, 5).t(), torch.arange(6), torch.empty(0, 2)]
+    with on_frit():
+        for x in inputs * 2:
+            assert_same(fast(x, x + 1), axpy(x, x + 1))
+    assert len(traces) == len(inputs)
+
+
+def test_a_warm_call_runs_no_python():
+    fast, x = frit.compile(axpy), torch.randn(16)
+    fast(x, x)
+    events = []
+    sys.setprofile(lambda frame, event, arg: events.append(event))
+    fast(x, x)
+    sys.setprofile(None)
+    assert "call" not in events
+
+
+def test_arguments_and_results_keep_their_structure():
+    def function(pair, scale, *, extra, mode="a"):
+        total = pair[0] * scale + pair[1] + extra["bias"]
+        return {"total": total if mode == "a" else -total, "rest": [None, 3, (pair[0], total)]}
+
+    fast = frit.compile(function)
+    x, y, z = torch.randn(3, 4)
+    for scale, mode in [(2, "a"), (2.0, "a"), (0.5, "b"), (True, "a"), (-0.0, "a")]:
+        result = fast([x, y], scale, mode=mode, extra={"bias": z})
+        assert_same(result, function([x, y], scale, mode=mode, extra={"bias": z}))
+        assert result["rest"][2][0] is x
+
+
+def test_a_new_float_compiles_nothing():
+    fast, x = frit.compile(lambda x, scale: x * scale), torch.randn(8)
+    fast(x, 0.3)
+    before = count("compiler_runs") + count("disk_cache_hits")
+    assert_same(fast(x, 0.7), x * 0.7)
+    assert count("compiler_runs") + count("disk_cache_hits") == before
+
+
+def test_inputs_are_updated_in_place():
+    def step(cache, row, position):
+        cache[position] = row
+        cache[0].unsqueeze_(0).add_(torch.tensor([1.0, 2.0, 3.0]).mul_(2))
+        return cache.sum(0)
+
+    fast = frit.compile(step)
+    cache, expected, row = torch.zeros(4, 3), torch.zeros(4, 3), torch.randn(3)
+    for position in (1, 1, 2):
+        version = cache._version
+        assert_same(fast(cache, row, position), step(expected, row, position))
+        assert_same(cache, expected)
+        assert cache._version > version
+
+
+@torch.no_grad()
+def test_changes_to_a_module_are_seen():
+    module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.LeakyReLU(0.1)).eval()
+    fast, x = frit.compile(module), torch.randn(6, 4)
+    changes = [
+        lambda: None,
+        lambda: module[0].weight.data.add_(1),
+        lambda: setattr(module[0], "bias", nn.Parameter(torch.randn(4))),
+        lambda: setattr(module[0].weight, "data", torch.randn(4, 4)),
+        lambda: setattr(module[2], "negative_slope", 0.5),
+        lambda: module.__setitem__(2, nn.Identity()),
+        module.train,
+    ]
+    for change in changes:
+        change()
+        assert_same(fast(x), module(x))
+    assert module[1].num_batches_tracked == 2
+
+
+@torch.no_grad()
+def test_freezing_binds_weights_without_keeping_them_for_ever():
+    module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).eval()
+    x = torch.randn(6, 4)
+    for _ in range(2):
+        module.fast = frit.compile(module, freeze=True)
+        assert_same(module.fast(x), module(x))
+        module[1].running_var.add_(1)
+    storage = weakref.ref(module[1].running_var.untyped_storage())
+    del module
+    gc.collect()
+    assert storage() is None
+
+
+def test_calls_from_several_threads():
+    fast = frit.compile(axpy)
+    inputs = [torch.randn(size) for size in (5, 50, 50_000)] * 20
+    with ThreadPoolExecutor(4) as pool:
+        assert_same(list(pool.map(fast, inputs, inputs)), [axpy(x, x) for x in inputs])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: torch.ones(4, dtype=torch.complex64), "complex64"),
+        (lambda: torch.ones(4, dtype=torch.uint16), "uint16"),
+        (lambda: torch.ones(4, device="meta"), "dense CPU and CUDA"),
+        (lambda: torch.ones(4).to_sparse(), "dense CPU and CUDA"),
+        (lambda: torch.ones(4)._neg_view(), "negated view"),
+        (lambda: torch._efficientzerotensor(4), "without memory"),
+        (lambda: torch.ones(4).as_subclass(type("Mine", (torch.Tensor,), {})), "subclass Mine"),
+        (lambda: torch.ones(4).numpy(), "not ndarray"),
+    ],
+)
+def test_bad_arguments_are_refused_after_good_ones(make, message):
+    fast, good = frit.compile(axpy), torch.ones(4)
+    fast(good, good)
+    with pytest.raises(frit.Error, match=message):
+        fast(make(), good)
+
+
+class Counter(nn.Module):
+    total = 0
+
+    def forward(self, x):
+        self.total = self.total + x
+        return self.total
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.sort(), "aten::sort"),
+        (lambda x: x + torch.rand_like(x), "random"),
+        (lambda x: x if x.sum() > 0 else -x, "depends on a tensor's data"),
+        (lambda x: x[x > 0], "depends on a tensor's data"),
+        (lambda x: x.view(torch.int32), "view.dtype"),
+        (lambda x: x.as_strided([2], [1], 0), "storage_offset"),
+        (lambda x: x.unsqueeze_(0), "unsqueeze_"),
+        (lambda x: x[x.long() + 10], "out of"),
+        (lambda x: object(), "cannot return"),
+        (Counter(), "assigns to its attribute total"),
+    ],
+)
+def test_what_cannot_be_compiled_is_named(function, message):
+    with pytest.raises(frit.Error, match=message):
+        frit.compile(function)(torch.ones(4))
+
+
+def test_autocast_is_refused():
+    fast, x = frit.compile(axpy), torch.ones(4)
+    fast(x, x)
+    with torch.autocast("cpu"), pytest.raises(frit.Error, match="autocast"):
+        fast(x, x)
+
+
+def test_a_long_wait_shows_on_a_terminal(monkeypatch):
+    reader, writer = pty.openpty()
+    monkeypatch.setattr("frit._launch._QUIET_SECONDS", 0)
+    shown = []
+    with open(reader, "rb", buffering=0) as screen, open(writer, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        frit.compile(lambda x: shown.append(screen.read(100)) or x + 1)(torch.ones(4))
+    assert b"frit: tracing" in shown[0]

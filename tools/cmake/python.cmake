@@ -1,0 +1,29 @@
+# The Python package. pip installs the component "python"; in the build tree, python/ can go on PYTHONPATH.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${CMAKE_BINARY_DIR}/python/frit)
+file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
+nanobind_add_module(frit_python NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+frit_group_by_folder(frit_python)
+set_target_properties(frit_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(frit_python PRIVATE -O2)  # in every build type: it is on the path of each call
+target_link_libraries(frit_python PRIVATE frit_core)
+target_link_options(frit_python PRIVATE LINKER:--exclude-libs,ALL)
+
+file(GLOB modules CONFIGURE_DEPENDS src/python/frit/*.py src/python/frit/*.pyi src/python/frit/py.typed)
+file(MAKE_DIRECTORY ${package})
+foreach(module ${modules})
+  cmake_path(GET module FILENAME name)
+  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+endforeach()
+# What pip would write, so that torch.compile finds the back end by its name.
+set(metadata ${package}-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: frit\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nfrit = frit._backend:backend\n")
+
+install(TARGETS frit_python LIBRARY DESTINATION frit COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES ${modules} DESTINATION frit COMPONENT python EXCLUDE_FROM_ALL)
