@@ -37,9 +37,8 @@ def run(options: argparse.Namespace) -> None:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
     bandwidth = timing.copy_bandwidth(options.device)
-    print(
-        f"PyTorch {torch.__version__} ({cpu_vec_isa.pick_vec_isa()}), {torch.get_num_threads()} threads, copy at {bandwidth / 1e9:.1f} GB/s\n"
-    )
+    print(f"PyTorch {torch.__version__} ({cpu_vec_isa.pick_vec_isa()}), {torch.get_num_threads()} threads")
+    print(f"Copy bandwidth: {bandwidth / 1e9:.1f} GB/s\n")
 
     def chosen(names: list[str]) -> list[str]:
         return [name for name in names if any(text in name for text in options.only)]

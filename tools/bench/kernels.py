@@ -65,7 +65,7 @@ def race_workload(name: str, size: str, device: str, with_xla: bool) -> Row:
 
 
 def race_tiny_call(device: str) -> Row:
-    """One call on 16 elements. As the first compile of the process, it also takes each side's start-up cost."""
+    """One call on 16 elements. As the first compile of the process, it also bears start-up costs."""
 
     def fn(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return torch.relu(x * y + 1)
