@@ -4,9 +4,14 @@ JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 600
 # The test programs (folders of tests/) that the sanitizers run. Empty: all.
 AREAS ?=
+# The Python environment of the tests. One that you name is used as it is.
+VENV ?= build-python/venv
+# Options for tests/python/opinfo.py.
+OPINFO_FLAGS ?=
 
 .DEFAULT_GOAL := frit
 .PHONY: frit setup demo test install format lint sanitize sanitize-short fuzz clean
+.PHONY: python-env python test-python test-models test-opinfo
 
 # $(call configure,FOLDER,OPTIONS) and $(call build,FOLDER,TARGETS)
 configure = CMAKE_GENERATOR="$$(command -v ninja >/dev/null && echo Ninja || echo Unix Makefiles)" \
@@ -31,6 +36,34 @@ test:
 	$(call configure,build)
 	$(call build,build,all)
 	$(call ctest,build)
+
+# $(call packages,GROUP): a dependency group of pyproject.toml, as a prerequisite.
+packages = $(if $(filter build-python/venv,$(VENV)),build-python/$1.installed)
+python = PYTHONPATH=build/python $(VENV)/bin/python
+
+# uv installs PyTorch in a fraction of pip's time. Triton is a gigabyte that only Inductor needs, on a GPU.
+build-python/%.installed: pyproject.toml
+	@tools/setup.sh python
+	test -x $(VENV)/bin/uv || { python3 -m venv $(VENV) && $(VENV)/bin/pip install --quiet uv; }
+	echo triton >build-python/excluded.txt
+	$(VENV)/bin/uv pip install --quiet --python $(VENV) --group $* --excludes build-python/excluded.txt
+	touch $@
+
+python-env: $(call packages,test)
+
+python: setup python-env
+	$(call configure,build,-DFRIT_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python")
+	$(call build,build,frit_python)
+
+test-python: python
+	$(python) -m pytest -q
+
+test-models: python $(call packages,models)
+	$(call build,build,run_model)
+	$(python) -m pytest -m models
+
+test-opinfo: python
+	$(python) tests/python/opinfo.py $(OPINFO_FLAGS)
 
 install: setup
 	@$(MAKE) --no-print-directory frit

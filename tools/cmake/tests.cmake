@@ -33,6 +33,9 @@ foreach(source ${test_sources})
 endforeach()
 add_dependencies(cli_tests frit_cli)
 
+add_executable(run_model tools/examples/run_model.cpp)
+target_link_libraries(run_model PRIVATE frit)
+
 if(FRIT_FUZZ)
   add_custom_target(fuzzers)
   file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*.cpp)

@@ -31,7 +31,7 @@ def _without_dropout(
     return dropout_p == 0
 
 
-# Composite ops that Frit fuses best whole, and when they may be kept: not if they are random or return a view.
+# Composite ops that Frit fuses best whole, and when to keep them: not if they are random or return a view.
 _KEPT_WHOLE: dict[Any, Callable[..., bool]] = {
     aten.cross_entropy_loss.default: _always,
     aten.einsum.default: lambda equation, tensors, **_: len(tensors) > 1,
