@@ -3,45 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/error.h"
-
 namespace frit {
 namespace {
-
-/// Hands out ranges of the workspace, first fit.
-class Arena {
- public:
-  int64_t allocate(int64_t bytes) {
-    auto gap = std::ranges::find_if(gaps_, [&](const auto& entry) { return entry.second >= bytes; });
-    if (gap == gaps_.end()) {
-      // Grow, starting from a gap at the very end if there is one.
-      const bool endsFree = !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_;
-      gap = endsFree ? std::prev(gaps_.end()) : gaps_.emplace(size_, 0).first;
-      size_ = gap->first + (gap->second = bytes);
-      if (size_ > kMaxElements * 64) fail("the graph's intermediate values need more than 2^54 bytes");
-    }
-    const auto [offset, length] = *gap;
-    gaps_.erase(gap);
-    if (length > bytes) gaps_.emplace(offset + bytes, length - bytes);
-    return offset;
-  }
-
-  void release(int64_t offset, int64_t bytes) {
-    if (const auto next = gaps_.extract(offset + bytes)) bytes += next.mapped();
-    const auto after = gaps_.lower_bound(offset);
-    if (after != gaps_.begin() && std::prev(after)->first + std::prev(after)->second == offset) {
-      std::prev(after)->second += bytes;
-    } else {
-      gaps_.emplace(offset, bytes);
-    }
-  }
-
-  int64_t size() const { return size_; }
-
- private:
-  std::map<int64_t, int64_t> gaps_;  ///< From offset to length.
-  int64_t size_ = 0;
-};
 
 class MemoryPlanner {
  public:
@@ -82,7 +45,6 @@ class MemoryPlanner {
     }
     chooseLayouts();
     addCopies(deferred);
-    shareWorkspace();
   }
 
  private:
@@ -214,40 +176,6 @@ class MemoryPlanner {
           copyInto(result->value->id, argumentLocation(*result), "it overwrites an input, so it runs last"));
     }
     partition_.groups = std::move(groups);
-  }
-
-  void shareWorkspace() {
-    std::vector<Buffer>& buffers = schedule_.buffers;
-    const auto forEachBuffer = [&](const Group& group, const auto& visit) {
-      const auto visitStage = [&](int stage) {
-        const int buffer = locations_[stage].buffer;
-        if (buffer >= 0 && buffers[buffer].kind == Buffer::Kind::Workspace && buffers[buffer].bytes() > 0)
-          visit(buffer);
-      };
-      for (const Member& member : group.members) {
-        visitStage(member.stage);
-        for (const Read& read : readsOf(member.stage)) visitStage(read.stage);
-      }
-    };
-    std::vector<const Group*> lastUser(buffers.size());
-    for (const Group& group : partition_.groups)
-      forEachBuffer(group, [&](int buffer) { lastUser[buffer] = &group; });
-
-    Arena arena;
-    std::vector<bool> live(buffers.size());
-    const auto padded = [&](int buffer) { return roundUp(buffers[buffer].bytes(), kWorkspaceAlignment); };
-    for (const Group& group : partition_.groups) {
-      forEachBuffer(group, [&](int buffer) {
-        if (!live[buffer]) buffers[buffer].offset = arena.allocate(padded(buffer));
-        live[buffer] = true;
-      });
-      forEachBuffer(group, [&](int buffer) {
-        if (!live[buffer] || lastUser[buffer] != &group) return;
-        arena.release(buffers[buffer].offset, padded(buffer));
-        live[buffer] = false;
-      });
-    }
-    schedule_.workspaceBytes = arena.size();
   }
 
   Partition& partition_;

@@ -1,5 +1,5 @@
 // Decides where each stored stage lives: in an argument, in the buffer of the stage that it updates, or in a
-// part of the workspace that is free for as long as the stage is needed.
+// temporary buffer of its own.
 #pragma once
 
 #include <vector>

@@ -1,7 +1,10 @@
 #include "fuse/schedule.h"
 
+#include <utility>
+
 #include "fuse/flatten.h"
 #include "fuse/normalize.h"
+#include "fuse/workspace.h"
 
 namespace frit {
 
@@ -9,6 +12,15 @@ int64_t FusedKernel::footprint(const Form& form) const {
   int64_t count = 1;
   for (size_t axis = 0; axis < extents.size(); ++axis) count *= form.strides[axis] != 0 ? extents[axis] : 1;
   return count;
+}
+
+std::vector<Launch> Schedule::launches() const {
+  std::vector<Launch> all;
+  auto first = kernels.begin();
+  for (auto kernel = first; kernel != kernels.end(); ++kernel) {
+    if (!kernel->linked) all.emplace_back(std::exchange(first, kernel + 1), kernel + 1);
+  }
+  return all;
 }
 
 Schedule fuse(const Program& program, std::vector<Result> results, bool fusing) {
@@ -36,6 +48,7 @@ Schedule fuse(const Program& program, std::vector<Result> results, bool fusing) 
   for (Group& group : partition.groups) {
     normalize(schedule.kernels.emplace_back(flattenGroup(partition, std::move(group))));
   }
+  shareWorkspace(schedule);
   return schedule;
 }
 

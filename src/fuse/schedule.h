@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,10 +12,12 @@
 namespace frit {
 
 struct Buffer {
-  enum class Kind : uint8_t { Argument, Constant, Workspace };
+  /// Of a Band, which linked kernels hand on, only a few rows exist at a time.
+  enum class Kind : uint8_t { Argument, Constant, Workspace, Band };
 
   Kind kind = Kind::Workspace;
   int argument = -1;             ///< Argument: the position among the call's inputs and then outputs.
+  int band = -1;                 ///< Band: which of the linked kernels writes it.
   std::optional<Tensor> tensor;  ///< Constant.
   Digest content;                ///< Constant: the same in every plan of one graph that holds these values.
   int64_t offset = 0;            ///< Workspace: in bytes, a multiple of kWorkspaceAlignment.
@@ -55,6 +58,7 @@ struct FusedKernel {
   std::vector<Scalar> parameters;
   std::vector<Failure> failures;
   bool inPlace = false;  ///< It writes elements that it reads, so no element may be computed twice.
+  bool linked = false;   ///< It runs as one with the next kernel. See attention.h.
 
   // For `explain`.
   std::vector<int> origins;
@@ -66,10 +70,15 @@ struct FusedKernel {
   int64_t footprint(const Form& form) const;
 };
 
+/// A kernel, or several that are linked.
+using Launch = std::span<const FusedKernel>;
+
 struct Schedule {
   std::vector<Buffer> buffers;
   std::vector<FusedKernel> kernels;
   int64_t workspaceBytes = 0;
+
+  std::vector<Launch> launches() const;
 };
 
 /// A stage that the call must leave in the memory of one of its arguments.

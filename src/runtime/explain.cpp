@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 
@@ -11,16 +12,19 @@ namespace {
 /// Bytes moved, by buffer.
 using Traffic = std::map<int, int64_t>;
 
-Traffic trafficOf(const Schedule& schedule, const FusedKernel& kernel, Op op) {
+Traffic trafficOf(const Schedule& schedule, Launch launch, Op op) {
   Traffic traffic;
-  for (const Instruction& instruction : kernel.code) {
-    if (instruction.op != op) continue;
-    const Form& form = kernel.forms[instruction.slot];
-    const int64_t elements =
-        instruction.operands[0] >= 0 && !instruction.inLoop ? kernel.parallelSize() : kernel.footprint(form);
-    int64_t& bytes = traffic[form.buffer];
-    bytes =
-        std::min(bytes + elements * elementSize(instruction.dtype), schedule.buffers[form.buffer].bytes());
+  for (const FusedKernel& kernel : launch) {
+    for (const Instruction& instruction : kernel.code) {
+      if (instruction.op != op) continue;
+      const Form& form = kernel.forms[instruction.slot];
+      const Buffer& buffer = schedule.buffers[form.buffer];
+      if (buffer.kind == Buffer::Kind::Band) continue;
+      const int64_t elements = instruction.operands[0] >= 0 && !instruction.inLoop ? kernel.parallelSize()
+                                                                                   : kernel.footprint(form);
+      int64_t& bytes = traffic[form.buffer];
+      bytes = std::min(bytes + elements * elementSize(instruction.dtype), buffer.bytes());
+    }
   }
   return traffic;
 }
@@ -31,9 +35,11 @@ std::string byteText(int64_t bytes) {
   return bytes < 10'000'000 ? fmt::format("{:.0f} kB", size / 1e3) : fmt::format("{:.0f} MB", size / 1e6);
 }
 
-std::string loopText(const FusedKernel& kernel) {
+std::string loopText(Launch launch) {
+  const FusedKernel& kernel = launch.back();
   const auto middle = kernel.extents.begin() + static_cast<ptrdiff_t>(kernel.parallelAxes);
   const std::string parallel = str(Shape(kernel.extents.begin(), middle));
+  if (launch.size() > 1) return fmt::format("attention over {} keys for each of {}", *middle, parallel);
   if (middle == kernel.extents.end()) return "map over " + parallel;
   const char* kind = kernel.kind == FusedKernel::Kind::Plain    ? "reduction"
                      : kernel.kind == FusedKernel::Kind::Serial ? "ordered loop"
@@ -61,9 +67,11 @@ class Explainer {
   }
 
   /// As "add x2, sigmoid", in the order of first use.
-  std::vector<std::string> opNames(const FusedKernel& kernel) const {
+  std::vector<std::string> opNames(Launch launch) const {
+    std::set<int> origins;
+    for (const FusedKernel& kernel : launch) origins.insert(kernel.origins.begin(), kernel.origins.end());
     std::vector<std::pair<std::string, int>> counts;
-    for (const int origin : kernel.origins) {
+    for (const int origin : origins) {
       if (origin < 0) continue;
       std::string op = blueprint_.origins[origin].op;
       if (op.starts_with("aten::")) op.erase(0, 6);
@@ -79,18 +87,18 @@ class Explainer {
     return names;
   }
 
-  std::string group(const FusedKernel& kernel, size_t number) const {
+  std::string group(Launch launch, size_t number) const {
     std::string ops;
-    for (const std::string& op : opNames(kernel)) ops += (ops.empty() ? "" : ", ") + op;
-    std::string text = fmt::format("group {}: {}\n  ops     {}\n", number, loopText(kernel), ops);
+    for (const std::string& op : opNames(launch)) ops += (ops.empty() ? "" : ", ") + op;
+    std::string text = fmt::format("group {}: {}\n  ops     {}\n", number, loopText(launch), ops);
     int64_t moved = 0;
     for (const Op op : {Op::Load, Op::Store}) {
-      for (const auto& [buffer, bytes] : trafficOf(blueprint_.schedule, kernel, op)) {
+      for (const auto& [buffer, bytes] : trafficOf(blueprint_.schedule, launch, op)) {
         text += fmt::format("  {} {}\n", op == Op::Load ? "reads  " : "writes ", bufferText(buffer));
         moved += bytes;
       }
     }
-    return text + fmt::format("  moves   {}\n  ends    because {}\n", byteText(moved), kernel.ending);
+    return text + fmt::format("  moves   {}\n  ends    because {}\n", byteText(moved), launch.back().ending);
   }
 
  private:
@@ -113,7 +121,7 @@ std::string dotLabel(const std::vector<std::string>& lines) {
 
 std::string explainGroups(const Blueprint& blueprint, const std::vector<std::string>& inputNames) {
   const Explainer explainer(blueprint, inputNames);
-  const std::vector<FusedKernel>& kernels = blueprint.schedule.kernels;
+  const std::vector<Launch> kernels = blueprint.schedule.launches();
   std::string text = fmt::format("{} kernel{}, {} of workspace\n", kernels.size(),
                                  kernels.size() == 1 ? "" : "s", byteText(blueprint.schedule.workspaceBytes));
   for (size_t number = 0; number < kernels.size(); ++number)
@@ -126,17 +134,19 @@ std::string drawGroups(const Blueprint& blueprint, const std::vector<std::string
   const Schedule& schedule = blueprint.schedule;
   std::string text = "digraph groups {\n  node [fontname=Helvetica, fontsize=11, shape=plaintext];\n";
   for (int buffer = 0; buffer < static_cast<int>(schedule.buffers.size()); ++buffer) {
+    if (schedule.buffers[buffer].kind == Buffer::Kind::Band) continue;
     text += fmt::format("  b{} [label={}];\n", buffer, dotLabel({explainer.bufferText(buffer)}));
   }
-  for (size_t number = 0; number < schedule.kernels.size(); ++number) {
-    const FusedKernel& kernel = schedule.kernels[number];
-    std::vector<std::string> lines = explainer.opNames(kernel);
-    lines.insert(lines.begin(), fmt::format("group {}: {}", number, loopText(kernel)));
+  const std::vector<Launch> launches = schedule.launches();
+  for (size_t number = 0; number < launches.size(); ++number) {
+    const Launch launch = launches[number];
+    std::vector<std::string> lines = explainer.opNames(launch);
+    lines.insert(lines.begin(), fmt::format("group {}: {}", number, loopText(launch)));
     text += fmt::format("  g{} [shape=box, style=\"rounded,filled\", fillcolor=lightblue, label={}];\n",
                         number, dotLabel(lines));
-    for (const auto& read : trafficOf(schedule, kernel, Op::Load))
+    for (const auto& read : trafficOf(schedule, launch, Op::Load))
       text += fmt::format("  b{} -> g{};\n", read.first, number);
-    for (const auto& write : trafficOf(schedule, kernel, Op::Store))
+    for (const auto& write : trafficOf(schedule, launch, Op::Store))
       text += fmt::format("  g{} -> b{};\n", number, write.first);
   }
   return text + "}\n";

@@ -2,6 +2,7 @@
 #include "runtime/plan.h"
 
 #include "base/error.h"
+#include "fuse/attention.h"
 #include "ops/lower.h"
 #include "runtime/arguments.h"
 #include "runtime/interpreted.h"
@@ -32,6 +33,9 @@ Plan makePlan(const Subject& subject, const Request& request, FoldedConstants& f
   // Inline, group, place in memory and normalise.
   Blueprint made{fuse(program, results, subject.fusing), subject.device,
                  argumentFacts(subject, request, program), program.file, program.origins};
+
+  // On the CPU, attention runs without storing its scores.
+  if (subject.fusing && subject.device.kind == Device::CPU) linkAttention(made.schedule, results);
 
   // Tune each kernel, and look it up or else print and compile it.
   if (compiles && subject.device.kind == Device::CPU && !subject.devices->hostCompiler().available()) {

@@ -2,9 +2,11 @@
 
 #include <unordered_set>
 
+#include "backend/cpu/attention_step.h"
 #include "backend/cpu/gemm_step.h"
 #include "backend/cpu/loop_step.h"
 #include "backend/cpu/threads.h"
+#include "backend/cpu/window_step.h"
 #include "base/counters.h"
 #include "base/lru.h"
 
@@ -16,13 +18,18 @@ constexpr size_t kMaxLoadedKernels = 1024;
 
 using Steps = std::vector<std::unique_ptr<Step>>;
 
+std::unique_ptr<Step> makeStep(Launch launch, StepContext& context) {
+  const FusedKernel& kernel = launch.front();
+  if (kernel.linked) return makeAttentionStep(launch.first<3>(), context);
+  if (auto step = makeGemmStep(kernel, context)) return step;
+  if (auto step = makeWindowStep(kernel, context)) return step;
+  return std::make_unique<LoopStep>(kernel, tune(kernel, context.target), context);
+}
+
 Steps makeSteps(StepContext& context) {
   Steps steps;
-  for (const FusedKernel& kernel : context.blueprint.schedule.kernels) {
-    std::unique_ptr<Step> step = makeGemmStep(kernel, context);
-    if (!step) step = std::make_unique<LoopStep>(kernel, tune(kernel, context.target), context);
-    steps.push_back(std::move(step));
-  }
+  for (const Launch launch : context.blueprint.schedule.launches())
+    steps.push_back(makeStep(launch, context));
   return steps;
 }
 

@@ -10,6 +10,7 @@ constexpr int64_t kBlockDepth = 256;
 /// A packed block of the right matrix and a tile of sums share the second-level cache.
 constexpr int64_t kBlockBytes = 192 << 10;
 constexpr int64_t kTileBytes = 256 << 10;
+constexpr int64_t kMaxRows = 512;
 constexpr int64_t kTypicalRows = 384;
 constexpr int64_t kTypicalColumns = 192;
 
@@ -60,7 +61,7 @@ void orient(Product& product, const HostTarget& target) {
   if (unswapped <= cyclesOf(product, lanesOf(product, target))) std::swap(left, right);
 }
 
-Blocking chooseBlocking(const Product& product, const HostTarget& target, int64_t maxRows, int threads) {
+Blocking chooseBlocking(const Product& product, const HostTarget& target, int threads) {
   const auto& [left, right] = product.factors;
   const int64_t rows = product.count(left.axes);
   const int64_t columns = product.count(right.axes);
@@ -78,7 +79,7 @@ Blocking chooseBlocking(const Product& product, const HostTarget& target, int64_
 
   const int64_t widest = std::min<int64_t>(kBlockBytes / bytes / blocking.depth, streams ? 2048 : 512);
   int64_t across = ceilDivide(columns, std::max(widest, blocking.panelWidth));
-  int64_t down = ceilDivide(rows, std::min(maxRows, kTileBytes / bytes / ceilDivide(columns, across)));
+  int64_t down = ceilDivide(rows, std::min(kMaxRows, kTileBytes / bytes / ceilDivide(columns, across)));
   // Cut the longer side further, until every thread has the same share or the shares hardly differ.
   while (true) {
     blocking.rows = pieceOf(rows, down, kTileRows);

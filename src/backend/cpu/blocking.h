@@ -5,6 +5,9 @@
 
 namespace frit::cpu {
 
+/// Multiplications that take about as long as waking the other threads several times over.
+constexpr int64_t kMinParallelProducts = 1 << 18;
+
 /// The sums are computed one tile at a time, and each tile one block of the depth at a time. Only `dots` and
 /// `depth` affect the result, and they do not depend on the number of threads.
 struct Blocking {
@@ -20,8 +23,8 @@ struct Blocking {
 /// where they are read in place.
 void orient(Product& product, const HostTarget& target);
 
-/// `maxRows` bounds a tile's height. The tiles are cut to share out evenly among `threads`.
-Blocking chooseBlocking(const Product& product, const HostTarget& target, int64_t maxRows, int threads);
+/// The tiles are cut to share out evenly among `threads`.
+Blocking chooseBlocking(const Product& product, const HostTarget& target, int threads);
 
 /// Whether the stores of the epilogue are closer together from column to column than from row to row.
 bool storesAlongColumns(const Product& product);

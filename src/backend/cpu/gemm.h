@@ -10,7 +10,7 @@ class Gemm {
  public:
   Gemm(const Product& product, const Blocking& blocking, StepContext& context);
 
-  /// The sums that one call of `computeTile` is for. Each range starts at a multiple of the blocking's.
+  /// The sums that one call of `computeTile` is for. They fit the blocking, and start at a panel.
   struct Tile {
     int64_t batch = 0;
     Range rows;

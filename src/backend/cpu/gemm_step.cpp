@@ -13,8 +13,6 @@
 namespace frit::cpu {
 namespace {
 
-/// Multiplications that take about as long as waking the other threads several times over.
-constexpr int64_t kMinParallelProducts = 1 << 18;
 /// A product with fewer sums than this would leave most of a register tile empty.
 constexpr int64_t kMinSums = 16;
 
@@ -58,7 +56,7 @@ std::shared_ptr<ConstantPanels> findPanels(const Product& product, const Blockin
 class GemmStep : public Step {
  public:
   GemmStep(const Product& product, bool parallel, StepContext& context)
-      : gemm_(product, chooseBlocking(product, context.target, 512, parallel ? threadCount() : 1), context),
+      : gemm_(product, chooseBlocking(product, context.target, parallel ? threadCount() : 1), context),
         panels_(findPanels(product, gemm_.blocking, context.blueprint.schedule)),
         parallel_(parallel) {}
 

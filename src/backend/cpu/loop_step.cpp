@@ -46,6 +46,7 @@ Slot slotOf(const Schedule& schedule, const Form& form, DType dtype) {
   if (buffer.tensor) return {.base = 0, .offset = reinterpret_cast<intptr_t>(buffer.tensor->data()) + offset};
   if (buffer.kind == Buffer::Kind::Workspace)
     return {.base = kWorkspaceBase, .offset = buffer.offset + offset};
+  if (buffer.kind == Buffer::Kind::Band) return {.base = kFirstBandBase + buffer.band, .offset = offset};
   return {.base = kFirstArgumentBase + buffer.argument, .offset = offset};
 }
 

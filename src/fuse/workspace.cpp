@@ -1,0 +1,80 @@
+#include "fuse/workspace.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+
+namespace frit {
+namespace {
+
+/// Hands out ranges of the workspace, first fit.
+class Arena {
+ public:
+  int64_t allocate(int64_t bytes) {
+    auto gap = std::ranges::find_if(gaps_, [&](const auto& entry) { return entry.second >= bytes; });
+    if (gap == gaps_.end()) {
+      // Grow, starting from a gap at the very end if there is one.
+      const bool endsFree = !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_;
+      gap = endsFree ? std::prev(gaps_.end()) : gaps_.emplace(size_, 0).first;
+      size_ = gap->first + (gap->second = bytes);
+      if (size_ > kMaxElements * 64) fail("the graph's intermediate values need more than 2^54 bytes");
+    }
+    const auto [offset, length] = *gap;
+    gaps_.erase(gap);
+    if (length > bytes) gaps_.emplace(offset + bytes, length - bytes);
+    return offset;
+  }
+
+  void release(int64_t offset, int64_t bytes) {
+    if (const auto next = gaps_.extract(offset + bytes)) bytes += next.mapped();
+    const auto after = gaps_.lower_bound(offset);
+    if (after != gaps_.begin() && std::prev(after)->first + std::prev(after)->second == offset) {
+      std::prev(after)->second += bytes;
+    } else {
+      gaps_.emplace(offset, bytes);
+    }
+  }
+
+  int64_t size() const { return size_; }
+
+ private:
+  std::map<int64_t, int64_t> gaps_;  ///< From offset to length.
+  int64_t size_ = 0;
+};
+
+}  // namespace
+
+void shareWorkspace(Schedule& schedule) {
+  std::vector<Buffer>& buffers = schedule.buffers;
+  const auto forEachBuffer = [&](Launch launch, const auto& visit) {
+    for (const FusedKernel& kernel : launch) {
+      for (const Form& form : kernel.forms) {
+        if (form.buffer >= 0 && buffers[form.buffer].kind == Buffer::Kind::Workspace) visit(form.buffer);
+      }
+    }
+  };
+  const std::vector<Launch> launches = schedule.launches();
+  std::vector<const Launch*> lastUser(buffers.size());
+  for (const Launch& launch : launches)
+    forEachBuffer(launch, [&](int buffer) { lastUser[buffer] = &launch; });
+
+  Arena arena;
+  std::vector<bool> live(buffers.size());
+  const auto padded = [&](int buffer) { return roundUp(buffers[buffer].bytes(), kWorkspaceAlignment); };
+  for (const Launch& launch : launches) {
+    forEachBuffer(launch, [&](int buffer) {
+      if (live[buffer] || padded(buffer) == 0) return;
+      buffers[buffer].offset = arena.allocate(padded(buffer));
+      live[buffer] = true;
+    });
+    forEachBuffer(launch, [&](int buffer) {
+      if (!live[buffer] || lastUser[buffer] != &launch) return;
+      arena.release(buffers[buffer].offset, padded(buffer));
+      live[buffer] = false;
+    });
+  }
+  schedule.workspaceBytes = arena.size();
+}
+
+}  // namespace frit
