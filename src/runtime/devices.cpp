@@ -1,44 +1,51 @@
 #include "runtime/devices.h"
 
 #include "backend/cpu/backend.h"
+#include "backend/cuda/backend.h"
 #include "base/error.h"
 #include "base/tensor.h"
 
 namespace frit {
-namespace {
-
-void requireCpu(Device device) {
-  if (device.kind != Device::CPU) fail("cannot use {}: this build of Frit has no CUDA support", str(device));
-}
-
-}  // namespace
 
 Devices::Devices(const Config& config)
     : config_(config), hostCompiler_(config), cpu_(cpu::makeBackend(hostCompiler_)) {}
 
-Backend& Devices::backend(Device device, const std::string& /*arch*/) {
-  requireCpu(device);
-  return *cpu_;
+Backend& Devices::backend(Device device, const std::string& arch) {
+  if (device.kind == Device::CPU) return *cpu_;
+  const std::lock_guard lock(mutex_);
+  std::unique_ptr<Backend>& made = cuda_[{device.index, arch}];
+  if (!made)
+    made = arch.empty() ? cuda::makeBackend(config_, device.index) : cuda::makeOfflineBackend(config_, arch);
+  return *made;
 }
 
-bool Devices::canCompileOnCuda() { return false; }
+bool Devices::canCompileOnCuda() {
+  try {
+    backend(Device::cuda());
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
 
-void synchronize(Device device) { requireCpu(device); }
+void synchronize(Device device) {
+  if (device.kind == Device::CUDA) cuda::synchronize(device.index);
+}
 
-Tensor allocateTensor(Shape sizes, DType dtype, Device device, void* /*stream*/) {
-  requireCpu(device);
-  return emptyHost(std::move(sizes), dtype);
+Tensor allocateTensor(Shape sizes, DType dtype, Device device, void* stream) {
+  if (device.kind == Device::CPU) return emptyHost(std::move(sizes), dtype);
+  return cuda::allocate(std::move(sizes), dtype, device.index, stream);
 }
 
 Tensor Tensor::empty(Shape sizes, DType dtype, Device device) {
-  return allocateTensor(std::move(sizes), dtype, device, nullptr);
+  if (device.kind == Device::CPU) return emptyHost(std::move(sizes), dtype);
+  return cuda::allocate(std::move(sizes), dtype, device.index, std::nullopt);
 }
 
 Tensor Tensor::to(Device target) const {
   if (target == device()) return *this;
-  requireCpu(target);
-  requireCpu(device());
-  return *this;
+  const Tensor onHost = device().kind == Device::CPU ? *this : cuda::download(*this);
+  return target.kind == Device::CPU ? onHost : cuda::upload(onHost, target.index);
 }
 
 }  // namespace frit

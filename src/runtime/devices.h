@@ -3,6 +3,9 @@
 
 #include <frit/compiler.h>
 
+#include <map>
+#include <mutex>
+
 #include "backend/backend.h"
 #include "jit/host_compiler.h"
 
@@ -23,6 +26,8 @@ class Devices {
   Config config_;
   HostCompiler hostCompiler_;
   std::unique_ptr<Backend> cpu_;
+  std::mutex mutex_;
+  std::map<std::pair<int, std::string>, std::unique_ptr<Backend>> cuda_;  ///< By index and `arch`.
 };
 
 /// Waits for a device's work, and throws if a kernel's check has failed.

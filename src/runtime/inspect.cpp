@@ -1,6 +1,7 @@
 #include "runtime/inspect.h"
 
 #include "backend/cpu/threads.h"
+#include "backend/cuda/backend.h"
 #include "base/error.h"
 #include "runtime/arguments.h"
 #include "runtime/explain.h"
@@ -54,7 +55,8 @@ std::string describeToolchain(const FusionCompiler& compiler) {
       "compiler: " + (host.available() ? host.target().compiler : host.whyUnavailable()) + "\n";
   text +=
       fmt::format("instruction set: {} ({}-byte vectors)\n", host.target().isa, host.target().vectorBytes);
-  return text + fmt::format("threads: {}\nCUDA: not in this build\n", cpu::threadCount());
+  return text + fmt::format("threads: {}\nCUDA: {}\n", cpu::threadCount(),
+                            cuda::describe(Internals::devices(compiler)->config()));
 }
 
 }  // namespace frit

@@ -1,0 +1,24 @@
+// Takes the place of src/backend/cuda in a build that lacks it.
+#ifndef FRIT_WITH_CUDA
+#include "backend/cuda/backend.h"
+#include "base/error.h"
+
+namespace frit::cuda {
+namespace {
+
+[[noreturn]] void refuse() { fail("cannot use CUDA: this build of Frit has no CUDA support"); }
+
+}  // namespace
+
+std::unique_ptr<Backend> makeBackend(const Config&, int) { refuse(); }
+std::unique_ptr<Backend> makeOfflineBackend(const Config&, const std::string&) { refuse(); }
+Launcher loadKernel(Backend&, KernelSource) { refuse(); }
+FailureReport failureReport(int, const std::string&) { refuse(); }
+std::string describe(const Config&) { return "not in this build"; }
+Tensor allocate(Shape, DType, int, std::optional<void*>) { refuse(); }
+Tensor upload(const Tensor&, int) { refuse(); }
+Tensor download(const Tensor&) { refuse(); }
+void synchronize(int) { refuse(); }
+
+}  // namespace frit::cuda
+#endif
