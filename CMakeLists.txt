@@ -96,6 +96,9 @@ if(cli_sources)
   target_link_libraries(frit_cli PRIVATE frit_core OpenMP::OpenMP_CXX)
 endif()
 
+add_executable(tutorial_timing EXCLUDE_FROM_ALL tools/tutorial/timing.cpp)
+target_link_libraries(tutorial_timing PRIVATE frit_core)
+
 include(tools/cmake/install.cmake)
 if(FRIT_PYTHON)
   include(tools/cmake/python.cmake)

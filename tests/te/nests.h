@@ -1,0 +1,48 @@
+// Small loop nests, and ways to run and to schedule them.
+#pragma once
+
+#include <doctest/doctest.h>
+#include <frit/frit.h>
+#include <frit/ops.h>
+
+#include <random>
+
+#include "support/fixtures.h"
+
+namespace frit::test {
+
+using te::VarHandle;
+using Sizes = std::vector<int64_t>;
+
+/// Small integers, so that sums are exact in any order.
+Tensor smallNumbers(const Sizes& sizes, DType dtype = DType::Float32, int seed = 1);
+/// A compiler that is not there, so that nests and graphs are interpreted.
+const FusionCompiler& noCompiler();
+/// The message of the Error that `action` throws, or "no error".
+std::string errorOf(const std::function<void()>& action);
+/// How much a counter grows during `action`.
+int64_t growthOf(const std::string& counter, const std::function<void()>& action);
+
+struct Problem {
+  std::vector<te::BufHandle> inputs;
+  std::vector<te::Tensor> tensors;  ///< The last is the output.
+  std::vector<Tensor> data;
+  Sizes outputSizes;
+
+  te::LoopNest nest() const { return te::LoopNest({tensors.back()}); }
+  Tensor run(const te::LoopNest& nest, const FusionCompiler& compiler = noCompiler()) const;
+};
+
+/// A matmul, a stencil, a softmax and a reduction, with `width` columns.
+std::vector<Problem> problems(bool runTimeSizes, int64_t width = 5);
+
+/// Tries one primitive, and returns its name if the nest took it. A refusal must change nothing.
+std::string tryRandomPrimitive(te::LoopNest& nest, const Problem& problem, std::mt19937& random);
+
+}  // namespace frit::test
+
+#define CHECK_ERROR(action, part)                                     \
+  do {                                                                \
+    const std::string message = frit::test::errorOf([&] { action; }); \
+    CHECK_MESSAGE(message.find(part) != std::string::npos, message);  \
+  } while (false)
