@@ -106,6 +106,16 @@ def test_freezing_binds_weights_without_keeping_them_for_ever():
     assert storage() is None
 
 
+def test_views_of_weights():
+    weight = nn.Parameter(torch.randn(4, 6))
+
+    def function(x):
+        return x + weight[:, :3].t() * weight.chunk(2, 1)[1].mT
+
+    x = torch.randn(3, 4)
+    assert_same(frit.compile(function)(x), function(x))
+
+
 def test_calls_from_several_threads():
     fast = frit.compile(axpy)
     inputs = [torch.randn(size) for size in (5, 50, 50_000)] * 20

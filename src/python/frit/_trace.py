@@ -18,6 +18,9 @@ from ._ops import add_call, check_tensor, refusal, tensors_in, type_of
 
 aten = torch.ops.aten
 
+# It would tie a fake view of a weight to the real weight, and count a traced write as a real one.
+_VIEW_TRACKING = torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
+
 
 @dataclass
 class Source:
@@ -51,7 +54,7 @@ class Trace(TorchDispatchMode):
         with progress("tracing"), _unchanged(self._modules), torch.inference_mode(), self._fake_mode:
             args, kwargs = pytree.tree_map_only(torch.Tensor, self._pass, (args, kwargs))
             try:
-                with self:
+                with self, torch._C._ExcludeDispatchKeyGuard(_VIEW_TRACKING):
                     result = self._function(*args, **kwargs)
             except (
                 fake_tensor.DataDependentOutputException,
