@@ -205,7 +205,8 @@ TEST_CASE_FIXTURE(Workspace, "bench") {
 
 TEST_CASE_FIXTURE(Workspace, "ops, doctor and cache") {
   CHECK(holds(succeed("ops").out, " aten::sigmoid"));
-  CHECK(holds(succeed("ops --markdown").out, "`aten::sigmoid`"));
+  CHECK_MESSAGE(succeed("ops --markdown").out == readWholeFile(FRIT_SOURCE_DIR "/docs/ops.md"),
+                "run: frit ops --markdown > docs/ops.md");
   const std::string own = "FRIT_CACHE_DIR='" + folder.file("own") + "'";
   CHECK(holds(succeed("doctor", own).out, folder.file("own")));
   succeed("run graph.ir", own);
