@@ -39,6 +39,8 @@ def objection(source: Path, bracket: str, header: str) -> str | None:
         return "the binding uses only the public headers" if target in ALLOWED else None
     if folder not in ALLOWED:
         return f"src/{folder} is not in this script's table"
+    if "/templates/" in header and folder in ("backend", "runtime"):
+        return None  # the host and the kernels share the structs of a call
     if target not in ALLOWED[folder] | {folder, "base", "frit", "templates.inc"}:
         return f"{folder} may not include {target}"
     if folder == "backend" and {source.parent.name, Path(header).parent.name} == {"cpu", "cuda"}:
