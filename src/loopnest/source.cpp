@@ -29,7 +29,7 @@ class NestPrinter {
     std::string setup;
     for (size_t k = 0; k < buffers_.size(); ++k) {
       setup += fmt::format("{0}* const {1} = ({0}*)call.bases[{2}];\n", elementType(buffers_[k]->dtype),
-                           declare(buffers_[k], 'b'), k);
+                           declare(buffers_[k], 'm'), k);
     }
     const std::string body = statement(root);
     for (size_t k = 0; k < source_.parameters.size(); ++k) {
@@ -42,6 +42,7 @@ class NestPrinter {
         fillTemplate(isCuda() ? "cuda/nest.cu" : "cpu/nest.cpp", {{"bases", length(buffers_)},
                                                                   {"scalars", length(source_.parameters)},
                                                                   {"checks", length(source_.failures)},
+                                                                  {"threads", std::to_string(mostThreads())},
                                                                   {"setup", setup},
                                                                   {"body", body}});
     return source_;
@@ -50,6 +51,16 @@ class NestPrinter {
  private:
   bool isCuda() const { return vectorBytes_ == 0; }
 
+  /// The compiler gives each thread fewer registers, the larger a block may be.
+  int64_t mostThreads() const {
+    int64_t most = 1;
+    for (const Expr& extent : source_.threads) {
+      if (extent) most *= std::clamp<int64_t>(knownInteger(extent).value_or(INT64_MAX), 1, kMaxBlockThreads);
+    }
+    return std::min(most, kMaxBlockThreads);
+  }
+
+  /// The prefixes b and i would give the names of types, such as b8 and i32.
   std::string declare(const SymbolRef& symbol, char prefix) {
     return scope_.names.try_emplace(symbol, fmt::format("{}{}", prefix, scope_.names.size())).first->second;
   }
@@ -69,7 +80,7 @@ class NestPrinter {
   }
 
   std::string allocation(const Statement& own) {
-    const std::string name = declare(own.buffer, 'b');
+    const std::string name = declare(own.buffer, 'm');
     const char* type = elementType(own.buffer->dtype);
     Expr elements = integer(1);
     for (const Expr& dim : own.buffer->dims) elements = elements * maximum(dim, 1);
@@ -87,7 +98,7 @@ class NestPrinter {
   }
 
   std::string loop(const Statement& own) {
-    const std::string name = declare(own.axis.variable, 'i');
+    const std::string name = declare(own.axis.variable, 'x');
     const std::string extent = scope_.parameter(own.axis.extent);
     if (own.mode == Mode::Vector && !isCuda()) return vectorLoop(own, name, extent);
     const auto over = [&](const std::string& begin, const std::string& end, const std::string& next) {
@@ -100,6 +111,7 @@ class NestPrinter {
     if (own.mode >= Mode::BlockX && isCuda()) {
       // The launch may be smaller than the loop, as its sizes are limited.
       const std::string index = modeName(own.mode);
+      (own.mode < Mode::ThreadX ? source_.blocks : source_.threads)[index.back() - 'x'] = own.axis.extent;
       return over(
           index, extent,
           fmt::format("{} += {}.{}", name, own.mode < Mode::ThreadX ? "gridDim" : "blockDim", index.back()));

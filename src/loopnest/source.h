@@ -6,11 +6,14 @@
 
 namespace frit::loopnest {
 
+constexpr int64_t kMaxBlockThreads = 1024;
+
 struct NestSource {
   std::string text;
-  Exprs parameters;                   ///< What the host computes and passes, as the bits of Scalars.
-  std::vector<const char*> failures;  ///< A kernel reports one more than the position of a check's message.
-  Kernel instructions;                ///< All that it computes, from which to choose its preludes.
+  Exprs parameters;                     ///< What the host computes and passes, as the bits of Scalars.
+  std::vector<const char*> failures;    ///< A kernel reports one more than the position of a check's message.
+  Kernel instructions;                  ///< All that it computes, from which to choose its preludes.
+  std::array<Expr, 3> blocks, threads;  ///< On CUDA: the extents of the loops that are bound to x, y and z.
 };
 
 /// The kernel takes the address of each of `buffers`.

@@ -3,10 +3,10 @@
 #include "backend/cpu/threads.h"
 #include "base/counters.h"
 #include "base/error.h"
-#include "base/tensor.h"
 #include "emit/templates.h"
 #include "loopnest/handles.h"
 #include "loopnest/source.h"
+#include "runtime/cuda_nest.h"
 #include "runtime/devices.h"
 #include "runtime/internals.h"
 #include "runtime/nest_arguments.h"
@@ -77,8 +77,10 @@ std::shared_ptr<te::CompiledNest> te::LoopNest::compile(
   }
   const loopnest::Nest& nest = Handles::open(*this);
   NestArguments arguments(nest, std::move(symbols), device);
-  if (device.kind != Device::CPU) fail("loop nests do not run on {}", frit::str(device));
-  const HostCompiler& host = Internals::devices(compiler)->hostCompiler();
+  Devices& devices = *Internals::devices(compiler);
+  if (device.kind == Device::CUDA)
+    return compileCudaNest(nest.root, std::move(arguments), devices.backend(device));
+  const HostCompiler& host = devices.hostCompiler();
   if (host.available()) return std::make_shared<CpuNest>(nest.root, std::move(arguments), host);
   warnOnce(host.whyUnavailable());
   return std::make_shared<InterpretedNest>(nest.root, std::move(arguments));

@@ -14,6 +14,7 @@ class NestArguments {
 
   /// The input buffers, the outputs, and then the tensors in between.
   const std::vector<loopnest::SymbolRef>& buffers() const { return buffers_; }
+  Device device() const { return device_; }
   /// Checks the arguments, and allocates the tensors in between.
   loopnest::Machine bind(Arguments inputs, Arguments outputs, void* stream) const;
 

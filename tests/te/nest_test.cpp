@@ -184,7 +184,7 @@ TEST_CASE("vectors serve every dtype, strides, gathers and checks") {
   const te::BufHandle at("at", {n}, DType::Int32);
   std::vector<te::Tensor> tensors;
   const auto add = [&](const te::Body& body) { tensors.push_back(te::Compute("t", {n}, body)); };
-  for (int dtype = 0; dtype <= static_cast<int>(DType::Float64); ++dtype)
+  for (int dtype = static_cast<int>(DType::Float64); dtype >= 0; --dtype)
     add([&](auto i) { return te::cast(te::abs(q.dequantize(q.load(i)) * gain), static_cast<DType>(dtype)); });
   add([&](auto i) { return a.load(at.load(i) + 4) + te::cast(i % 3, DType::Float32); });
   add([&](auto i) { return te::select(a.load(i) > 0, te::tanh(a.load(n - 1 - i)), te::sin(a.load(i / 2))); });
@@ -206,7 +206,7 @@ TEST_CASE("vectors serve every dtype, strides, gathers and checks") {
   const std::vector<Tensor> expected = run(noCompiler());
   const std::vector<Tensor> actual = run(FusionCompiler());
   for (size_t k = 0; k < tensors.size(); ++k) CHECK(difference(actual[k], expected[k]) == "");
-  CHECK(actual[8].data<float>()[0] == std::abs(static_cast<float>(indices.data<int32_t>()[0]) - 3) * 0.75F);
+  CHECK(actual[1].data<float>()[0] == std::abs(static_cast<float>(indices.data<int32_t>()[0]) - 3) * 0.75F);
   indices.data<int32_t>()[36] = 1000000;
   CHECK_ERROR(run(FusionCompiler()), "index out of range");
 }

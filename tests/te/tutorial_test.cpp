@@ -29,7 +29,7 @@ TEST_CASE("each step of the matmul gives the product") {
   Graph graph;
   graph.output(graph.call("aten::mm", {graph.input("a"), graph.input("b")}));
   const Tensor expected = noCompiler().getOrCompile(graph, inputs)->run(inputs)[0];
-  for (const tutorial::Step& step : tutorial::matmulSteps(38)) {
+  for (const tutorial::Step& step : tutorial::matmulSteps(38, 16)) {
     const Tensor actual = smallNumbers({38, 38});
     step.kernel->launch(inputs, {actual});
     CHECK_MESSAGE(difference(actual, expected) == "", step.loops);

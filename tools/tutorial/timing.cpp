@@ -7,6 +7,7 @@
 #include <ctime>
 
 #include "backend/cpu/threads.h"
+#include "jit/host_compiler.h"
 #include "tutorial.h"
 
 namespace {
@@ -45,7 +46,8 @@ void timeSteps(int64_t n) {
     fmt::print("{:14}{:9.2f} ms{:8.1f} GFLOP/s\n", name, seconds * 1e3,
                2e-9 * static_cast<double>(n * n * n) / seconds);
   };
-  for (const tutorial::Step& step : tutorial::matmulSteps(n)) report(step.name, step.kernel);
+  const int64_t width = frit::HostCompiler(frit::Config::fromEnv()).target().vectorBytes == 64 ? 64 : 16;
+  for (const tutorial::Step& step : tutorial::matmulSteps(n, width)) report(step.name, step.kernel);
   frit::Graph graph;
   graph.output(graph.call("aten::mm", {graph.input("a"), graph.input("b")}));
   report("aten::mm", frit::getOrCompile(graph, {a, b}, {c}));

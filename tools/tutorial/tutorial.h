@@ -28,8 +28,8 @@ struct Step {
   std::string loops;
 };
 
-/// The product of two square matrices, after each step of its schedule.
-inline std::vector<Step> matmulSteps(int64_t n) {
+/// The product of two square matrices, after each step of its schedule. A tile has `width` columns.
+inline std::vector<Step> matmulSteps(int64_t n, int64_t width) {
   te::BufHandle a("a", {n, n}, frit::DType::Float32);
   te::BufHandle b("b", {n, n}, frit::DType::Float32);
   auto product = [&](te::VarHandle i, te::VarHandle j, te::VarHandle k) {
@@ -43,7 +43,7 @@ inline std::vector<Step> matmulSteps(int64_t n) {
   keep("naive");
 
   auto loops = nest.getLoopStmtsFor(c);
-  auto [down, across, row, column] = nest.tile(loops[0], loops[1], 6, 16);
+  auto [down, across, row, column] = nest.tile(loops[0], loops[1], 6, width);
   auto k = loops[2];
   nest.reorder({across, down, k, row, column});
   nest.vectorize(column);
