@@ -31,8 +31,10 @@ Tensor Tensor::wrap(void* data, Shape sizes, Shape strides, DType dtype, Device 
     }
   }
   if (count > 0 && data == nullptr) fail("the data of a tensor of shape {} is null", str(sizes));
-  if (count > 0 && (reinterpret_cast<uintptr_t>(data) & (elementSize(dtype) - 1)) != 0) {
-    fail("the data of a {} tensor must be aligned to {} bytes", name(dtype), elementSize(dtype));
+  // CPU kernels take any address, as they must for weights that are mapped from a file.
+  if (count > 0 && device.kind != Device::CPU &&
+      reinterpret_cast<uintptr_t>(data) % elementSize(dtype) != 0) {
+    fail("the data of a {} tensor on a GPU must be aligned to {} bytes", name(dtype), elementSize(dtype));
   }
   return Tensor(std::make_shared<Impl>(
       Impl{data, std::move(sizes), std::move(strides), count, dtype, device, {}, std::move(owner)}));

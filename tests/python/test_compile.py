@@ -116,6 +116,17 @@ def test_views_of_weights():
     assert_same(frit.compile(function)(x), function(x))
 
 
+def test_weights_at_odd_addresses_as_in_a_mapped_file():
+    def function(x, weight, rows):
+        return (x @ weight).softmax(1) + weight[rows], weight.mul_(2).t() + 1
+
+    x, weight, rows = torch.randn(9, 40), torch.randn(40, 40), torch.arange(9)
+    odd = torch.frombuffer(bytearray(1 + weight.nbytes), dtype=torch.float32, offset=1).view(40, 40)
+    odd.copy_(weight)
+    with on_frit():
+        assert_same((frit.compile(function)(x, odd, rows), odd), (function(x, weight, rows), weight))
+
+
 def test_calls_from_several_threads():
     fast = frit.compile(axpy)
     inputs = [torch.randn(size) for size in (5, 50, 50_000)] * 20

@@ -116,7 +116,6 @@ def read_only():
         (lambda: np.ones(4, object), "NumPy array"),
         (lambda: np.ones(4), "a rank-1 float64 tensor was given"),
         (lambda: np.ones(5, np.float32), "broadcast"),
-        (lambda: np.frombuffer(bytes(17), np.float32, offset=1), "aligned"),
         (lambda: np.zeros(4, [("a", "f4"), ("b", "u1")])["a"], "NumPy array"),
         (lambda: [1.0] * 4, "got list"),
         (lambda: 1 << 70, "64 bits"),
