@@ -71,6 +71,15 @@ std::vector<Fixture> sampleFixtures(const std::vector<Fixture>& fixtures, int st
   return sample;
 }
 
+std::vector<Fixture> spreadOfFixtures(size_t stride) {
+  std::vector<Fixture> spread;
+  for (const std::string& family : fixtureFamilies()) {
+    const std::vector<Fixture> all = loadFixtures(family);
+    for (size_t k = 0; k < all.size(); k += stride) spread.push_back(all[k]);
+  }
+  return spread;
+}
+
 std::vector<std::string> compiledFaults(const FusionCompiler& compiler, std::vector<Fixture> fixtures,
                                         Device device) {
   const auto failing =

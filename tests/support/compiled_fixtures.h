@@ -11,6 +11,9 @@ namespace frit::test {
 /// op.
 std::vector<Fixture> sampleFixtures(const std::vector<Fixture>& fixtures, int stride);
 
+/// Every `stride`th fixture of all families.
+std::vector<Fixture> spreadOfFixtures(size_t stride);
+
 /// Describes each fixture whose results differ. Many share one graph, and so one run of the compiler.
 std::vector<std::string> compiledFaults(const FusionCompiler& compiler, std::vector<Fixture> fixtures,
                                         Device device = {});

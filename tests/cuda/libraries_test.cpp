@@ -1,0 +1,116 @@
+// Which contractions reach cuBLASLt and cuDNN, and what they compute there.
+#include "base/shape.h"
+#include "cuda/device.h"
+
+namespace frit::test {
+namespace {
+
+constexpr Tolerance kExact{0.0, 0.0};
+
+/// How many steps ran in the library, and how many in generated kernels.
+using Calls = std::pair<int64_t, int64_t>;
+
+Calls callsFor(const char* library, const Graph& graph, const std::vector<Tensor>& inputs,
+               Device device = Device::cuda()) {
+  const CounterDelta called(library);
+  const CounterDelta launched("kernels_launched");
+  checkOnGpu(graph, inputs, kExact, device);
+  return {called(), launched()};
+}
+
+Calls matmulCalls(const Tensor& left, const Tensor& right, Device device = Device::cuda()) {
+  return callsFor("cuda::cublasLt", graphOfOp("aten::matmul", 2), {left, right}, device);
+}
+
+struct Window {
+  std::vector<int> stride{1, 1}, padding{0, 0}, dilation{1, 1};
+  int groups = 1;
+};
+
+Calls convolutionCalls(const Tensor& image, const Tensor& filter, const Window& window,
+                       Device device = Device::cuda()) {
+  const Graph graph =
+      graphOfOp(window.stride.size() == 1 ? "aten::conv1d" : "aten::conv2d", 2,
+                {std::nullopt, window.stride, window.padding, window.dilation, window.groups});
+  return callsFor("cuda::cudnn", graph, {image, filter}, device);
+}
+
+}  // namespace
+
+#if __has_include(<cublasLt.h>)
+TEST_CASE("matrix products in any layout go to cuBLASLt") {
+  const Tensor left = wholeNumbers({20, 33});
+  const Tensor right = wholeNumbers({33, 17});
+  for (const std::vector<int>& first : {std::vector{0, 1}, {1, 0}}) {
+    for (const std::vector<int>& second : {std::vector{0, 1}, {1, 0}})
+      CHECK(matmulCalls(laidOut(left, first), laidOut(right, second)) == Calls{1, 0});
+  }
+  CHECK(matmulCalls(viewOf(wholeNumbers({900}), {20, 33}, {41, 1}, 3), right) == Calls{1, 0});
+  CHECK(matmulCalls(wholeNumbers({3, 20, 33}), right) == Calls{1, 0});
+  CHECK(matmulCalls(wholeNumbers({3, 9, 8}, DType::Float64), wholeNumbers({3, 8, 10}, DType::Float64)) ==
+        Calls{1, 0});
+  // The heads of an attention lie between its rows, so its two batch axes do not merge.
+  CHECK(matmulCalls(laidOut(wholeNumbers({2, 3, 9, 8}), {0, 2, 1, 3}), wholeNumbers({2, 3, 8, 10})).first ==
+        1);
+}
+
+TEST_CASE("one generated kernel is a product's epilogue") {
+  for (const DType dtype : {DType::Float32, DType::Float16, DType::BFloat16}) {
+    Graph graph;
+    const Value x = graph.input("x");
+    const Value weight = graph.input("weight");
+    graph.output(
+        graph.call("aten::relu", {graph.call("aten::linear", {x, weight, graph.input("bias")}) - 200}));
+    CHECK(callsFor("cuda::cublasLt", graph,
+                   {wholeNumbers({10, 24}, dtype), wholeNumbers({16, 24}, dtype),
+                    wholeNumbers({16}, dtype)}) == Calls{1, 1});
+  }
+}
+#endif
+
+TEST_CASE("products that cuBLASLt is not for run as generated kernels") {
+  CHECK(matmulCalls(wholeNumbers({2, 33}), wholeNumbers({33, 17})) == Calls{0, 1});
+  CHECK(matmulCalls(wholeNumbers({9, 9}, DType::Int32), wholeNumbers({9, 9}, DType::Int32)) == Calls{0, 1});
+  CHECK(matmulCalls(viewOf(wholeNumbers({200}), {9, 9}, {20, 2}), wholeNumbers({9, 9})) == Calls{0, 1});
+}
+
+#if __has_include(<cudnn.h>)
+TEST_CASE("dense convolutions go to cuDNN") {
+  const Tensor image = wholeNumbers({2, 4, 9, 11});
+  const Tensor filter = wholeNumbers({6, 4, 3, 3});
+  const std::vector channelsLast{0, 2, 3, 1};
+  CHECK(convolutionCalls(image, filter, {}).first == 1);
+  CHECK(convolutionCalls(image, filter, {.padding = {1, 1}}).first == 1);
+  CHECK(convolutionCalls(image, filter, {{2, 3}, {2, 0}, {1, 2}}).first == 1);
+  CHECK(convolutionCalls(wholeNumbers({2, 8, 9, 11}), wholeNumbers({6, 8, 1, 1}), {.stride = {2, 2}}).first ==
+        1);
+  CHECK(convolutionCalls(image, wholeNumbers({6, 2, 3, 2}), {.padding = {1, 1}, .groups = 2}).first == 1);
+  CHECK(convolutionCalls(laidOut(image, channelsLast), laidOut(filter, channelsLast), {.padding = {1, 1}})
+            .first == 1);
+  CHECK(convolutionCalls(wholeNumbers({1, 4, 20}), wholeNumbers({6, 4, 5}), {{2}, {2}, {1}}).first == 1);
+  CHECK(convolutionCalls(viewOf(wholeNumbers({800}), image.sizes(), image.strides(), 1), filter, {}).first ==
+        1);
+  for (const DType dtype : {DType::Float64, DType::Float16, DType::BFloat16})
+    CHECK(
+        convolutionCalls(wholeNumbers(image.sizes(), dtype), wholeNumbers(filter.sizes(), dtype), {}).first ==
+        1);
+}
+#endif
+
+TEST_CASE("convolutions that cuDNN is not for run as generated kernels") {
+  const Tensor filter = wholeNumbers({6, 4, 3, 3});
+  CHECK(convolutionCalls(wholeNumbers({2, 4, 9, 11}), wholeNumbers({4, 1, 3, 3}), {.groups = 4}) ==
+        Calls{0, 1});
+  CHECK(convolutionCalls(viewOf(wholeNumbers({2, 4, 9, 12}), {2, 4, 9, 11}, {432, 108, 12, 1}), filter,
+                         {.padding = {1, 1}}) == Calls{0, 1});
+}
+
+#ifndef FRIT_REAL_GPU
+TEST_CASE("generated kernels take the place of a library that cannot start") {
+  CHECK(matmulCalls(wholeNumbers({20, 33}), wholeNumbers({33, 17}), Device::cuda(1)) == Calls{0, 1});
+  CHECK(convolutionCalls(wholeNumbers({2, 4, 9, 11}), wholeNumbers({6, 4, 3, 3}), {.padding = {1, 1}},
+                         Device::cuda(1)) == Calls{0, 1});
+}
+#endif
+
+}  // namespace frit::test

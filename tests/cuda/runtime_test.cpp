@@ -1,0 +1,171 @@
+// Contexts, streams, memory and errors.
+#include <thread>
+
+#include "backend/cuda/backend.h"
+#include "backend/cuda/gpu.h"
+#include "cuda/device.h"
+
+namespace frit::test {
+namespace {
+
+using doctest::Contains;
+using Values = std::vector<double>;
+
+/// What a user's own CUDA code would call.
+struct Streams {
+  static void* resolve(const char* name) { return cuda::driver().resolve(name); }
+  FRIT_DRIVER(cuStreamCreate);
+  FRIT_DRIVER(cuStreamBeginCapture);
+  FRIT_DRIVER(cuStreamEndCapture);
+  FRIT_DRIVER(cuGraphInstantiateWithFlags);
+  FRIT_DRIVER(cuGraphLaunch);
+};
+
+Values valuesOnGpu(const Tensor& tensor) { return valuesOf(tensor.to(Device::cpu())); }
+
+CUcontext currentContext() {
+  CUcontext context = nullptr;
+  cuda::driver().cuCtxGetCurrent(&context);
+  return context;
+}
+
+/// Two kernels, with a workspace between them.
+Graph centreColumns() {
+  Graph graph;
+  const Value x = graph.input("x");
+  const Value sums = graph.call("aten::sum", {x, std::vector{0}});
+  graph.output(x - graph.call("aten::flip", {sums, std::vector{0}}));
+  return graph;
+}
+
+}  // namespace
+
+TEST_CASE("tensors keep their strides and values on the way there and back") {
+  const Tensor base = ramp({40});
+  for (const Tensor& tensor :
+       {base, viewOf(base, {3, 4}, {1, 9}), viewOf(base, {5}, {-2}, 20), ramp({0, 3}), ramp({})}) {
+    const Tensor onGpu = tensor.to(Device::cuda());
+    CHECK(onGpu.device() == Device::cuda());
+    CHECK(onGpu.strides() == tensor.strides());
+    CHECK(valuesOnGpu(onGpu) == valuesOf(tensor));
+  }
+  CHECK(FusionCompiler().canCompileOnCUDA());
+}
+
+TEST_CASE("new sizes, new floats and a warm disk cache compile nothing") {
+  const TemporaryFolder cache;
+  Graph graph;
+  const Value x = graph.input("x");
+  graph.output(x * graph.floatInput("scale"));
+  const auto scaled = [&](const FusionCompiler& compiler, int64_t size, double scale) {
+    const Tensor input = ramp({size}).to(Device::cuda());
+    return valuesOnGpu(compiler.getOrCompile(graph, {input, scale})->run({input, scale})[0]);
+  };
+  const CounterDelta runs("compiler_runs");
+  const CounterDelta hits("disk_cache_hits");
+  const FusionCompiler compiler(cache.config());
+  CHECK(scaled(compiler, 8, 2) == valuesOf(ramp({8}, DType::Float32, 0, 2)));
+  CHECK(scaled(compiler, 1001, 0.5) == valuesOf(ramp({1001}, DType::Float32, 0, 0.5)));
+  CHECK(hits() == 0);
+  CHECK(scaled(FusionCompiler(cache.config()), 6, 3) == Values{0, 3, 6, 9, 12, 15});
+  CHECK(hits() == 1);
+  CHECK(runs() == 1);
+}
+
+TEST_CASE("bound constants may be on the host or on the GPU") {
+  for (const Device home : {Device::cpu(), Device::cuda()}) {
+    Graph graph;
+    const Value x = graph.input("x");
+    graph.output(x + graph.input("weight") * 2.0);
+    graph.bind("weight", ramp({3}).to(home));
+    const Tensor input = ramp({2, 3}).to(Device::cuda());
+    CHECK(valuesOnGpu(FusionCompiler().getOrCompile(graph, {input})->run({input})[0]) ==
+          Values{0, 3, 6, 3, 6, 9});
+  }
+}
+
+TEST_CASE("any thread can launch, and keeps the context that it had") {
+  const Tensor input = ramp({2, 2}).to(Device::cuda());
+  const auto fusion = FusionCompiler().getOrCompile(centreColumns(), {input});
+  std::vector<std::jthread> threads;
+  for (int thread = 0; thread < 3; ++thread) {
+    threads.emplace_back([&] {
+      for (int call = 0; call < 10; ++call)
+        CHECK(valuesOnGpu(fusion->run({input})[0]) == Values{-4, -1, -2, 1});
+      CHECK(currentContext() == nullptr);
+    });
+  }
+}
+
+TEST_CASE("each GPU gets kernels of its own, and tensors must agree on one") {
+  const int count = cuda::driver().deviceCount;
+  const cuda::Gpu::Scope callers(cuda::Gpu::at(0));
+  CUcontext before = currentContext();
+  const FusionCompiler compiler;
+  // The emulator's second GPU is newer than its NVRTC, and has no memory pools.
+  for (int index = 0; index < count; ++index) {
+    const Tensor input = ramp({2, 2}).to(Device::cuda()).to(Device::cuda(index));
+    const Tensor output = compiler.getOrCompile(centreColumns(), {input})->run({input})[0];
+    CHECK(output.device() == Device::cuda(index));
+    CHECK(valuesOnGpu(output) == Values{-4, -1, -2, 1});
+    CHECK(currentContext() == before);
+  }
+  const Tensor other = count > 1 ? ramp({2}).to(Device::cuda(1)) : ramp({2});
+  CHECK_THROWS_WITH_AS(
+      compiler.getOrCompile(graphOfOp("aten::add", 2), {ramp({2}).to(Device::cuda()), other}),
+      Contains("but the graph is compiled for cuda:0"), Error);
+  CHECK_THROWS_WITH_AS(ramp({2}).to(Device::cuda(count)), Contains("the driver has"), Error);
+}
+
+TEST_CASE("a warm launch can be captured in a CUDA graph") {
+  const Tensor input = ramp({2, 2}).to(Device::cuda());
+  const Tensor output = ramp({2, 2}).to(Device::cuda());
+  const auto fusion = FusionCompiler().getOrCompile(centreColumns(), {input}, {output});
+
+  const Streams api;
+  const cuda::Gpu::Scope scope(cuda::Gpu::at(0));
+  CUstream stream = nullptr;
+  CUgraph captured = nullptr;
+  CUgraphExec replay = nullptr;
+  REQUIRE(api.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS);
+  REQUIRE(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL) == CUDA_SUCCESS);
+  fusion->launch({input}, {output}, stream);
+  REQUIRE(api.cuStreamEndCapture(stream, &captured) == CUDA_SUCCESS);
+  CHECK(valuesOnGpu(output) == Values{0, 1, 2, 3});
+  REQUIRE(api.cuGraphInstantiateWithFlags(&replay, captured, 0) == CUDA_SUCCESS);
+  REQUIRE(api.cuGraphLaunch(replay, stream) == CUDA_SUCCESS);
+  CHECK(valuesOnGpu(output) == Values{-4, -1, -2, 1});
+}
+
+TEST_CASE("a failed check is reported once, by the next call that waits") {
+  const FusionCompiler compiler;
+  const Tensor table = ramp({3, 2}).to(Device::cuda());
+  const auto integers = [](double start) { return ramp({3}, DType::Int64, start).to(Device::cuda()); };
+  const std::vector<Tensor> zeroToTwo{integers(0), integers(0)};
+  const std::vector<Tensor> tooLow{table, integers(-1)};
+  const std::vector<Tensor> tooHigh{table, integers(1)};
+  const auto divide = compiler.getOrCompile(graphOfOp("aten::floor_divide", 2), zeroToTwo);
+  const auto embed = compiler.getOrCompile(graphOfOp("aten::embedding", 2), tooLow);
+
+  const Tensor quotients = divide->run(zeroToTwo)[0];
+  CHECK_THROWS_WITH_AS(quotients.to(Device::cpu()), Contains("division by zero"), Error);
+  for (const std::vector<Tensor>& arguments : {tooLow, tooHigh}) {
+    const Tensor rows = embed->run(arguments)[0];
+    CHECK_THROWS_WITH_AS(rows.to(Device::cpu()), Contains("aten::embedding"), Error);
+  }
+  CHECK(valuesOnGpu(embed->run({table, zeroToTwo[0]})[0]) == Values{0, 1, 2, 3, 4, 5});
+}
+
+TEST_CASE("running out of GPU memory is an error that leaves both devices working") {
+  CHECK_THROWS_WITH_AS(Tensor::empty({int64_t{1} << 40}, DType::Float32, Device::cuda()),
+                       Contains("out of memory: cannot allocate 4398046511104 bytes on cuda:0"), Error);
+  const FusionCompiler compiler;
+  const Graph repeat = graphOfOp("aten::repeat", 1, {std::vector<int64_t>{int64_t{1} << 36}});
+  const Tensor input = ramp({4}).to(Device::cuda());
+  CHECK_THROWS_WITH_AS(compiler.getOrCompile(repeat, {input})->run({input}), Contains("out of memory"),
+                       Error);
+  for (const Tensor& x : {ramp({2, 2}), ramp({2, 2}).to(Device::cuda())})
+    CHECK(valuesOnGpu(compiler.getOrCompile(centreColumns(), {x})->run({x})[0]) == Values{-4, -1, -2, 1});
+}
+
+}  // namespace frit::test
