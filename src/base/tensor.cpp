@@ -1,5 +1,7 @@
 #include "base/tensor.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
@@ -73,6 +75,13 @@ std::shared_ptr<void> allocateHost(int64_t bytes) {
   constexpr int64_t kLine = 64;
   const std::shared_ptr<void> block(std::malloc(bytes + kLine), std::free);
   if (!block) fail("out of memory: cannot allocate {} bytes", bytes);
+  // Fresh memory costs a fault for each page, which takes longer than most kernels take to fill it.
+  constexpr int64_t kHugePage = 2 << 20;
+  if (bytes >= 2 * kHugePage) {
+    const uintptr_t start = roundUp(reinterpret_cast<intptr_t>(block.get()), kHugePage);
+    const uintptr_t end = (reinterpret_cast<uintptr_t>(block.get()) + bytes) / kHugePage * kHugePage;
+    madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
+  }
   return {block, static_cast<char*>(block.get()) + (-reinterpret_cast<uintptr_t>(block.get()) & (kLine - 1))};
 }
 

@@ -27,6 +27,25 @@ std::string commentText(std::string text) {
   return text;
 }
 
+/// Whether a float is sure to be one that `dtype` holds, as it only picks among such values or flips signs.
+bool isHeldBy(const Kernel& code, ValueNumber value, DType dtype, int depth = 3) {
+  const Instruction& instruction = code[value];
+  const auto [a, b, c] = instruction.operands;
+  const auto held = [&](ValueNumber operand) {
+    return depth > 0 && isHeldBy(code, operand, dtype, depth - 1);
+  };
+  switch (instruction.op) {
+    case Op::Constant: return instruction.literal.real() == 0;
+    case Op::Cast: return code[a].dtype == dtype;
+    case Op::Neg:
+    case Op::Abs: return held(a);
+    case Op::Min:
+    case Op::Max: return held(a) && held(b);
+    case Op::Select: return held(b) && held(c);
+    default: return false;
+  }
+}
+
 }  // namespace
 
 const char* elementType(DType dtype) {
@@ -71,7 +90,8 @@ std::string Printer::expression(ValueNumber value, int copy) const {
   if (op == Op::Cast) {
     if (computeType(from) != computeType(instruction.dtype))
       return fmt::format("convert<{}>({})", type(value), wide(a));
-    if (instruction.dtype == computeType(from)) return wide(a);
+    if (instruction.dtype == computeType(from) || (isFloating(from) && isHeldBy(code_, a, instruction.dtype)))
+      return wide(a);
     return fmt::format("narrow<{}>({})", elementType(instruction.dtype), wide(a));
   }
   if (op == Op::Select) return fmt::format("select({}, {}, {})", name(a, copy), wide(b), wide(c));

@@ -136,6 +136,8 @@ FRIT_INLINE V withNanOf(V x, V other) {
     return x;
   } else if constexpr (kLanes<V> == 1) {
     return other != other ? fromBits<V>(-1) : x;
+  } else if constexpr (FRIT_AVX == 512) {
+    return other == other ? x : V(Signed<V>{} - 1);
   } else {
     return V(Signed<V>(x) | Signed<V>(other != other));
   }
@@ -263,8 +265,19 @@ template <class E, class V>
 FRIT_INLINE V narrow(V x) {
   if constexpr (__is_same(E, bf16)) {
     auto bits = bitsOf(x);
-    V rounded = withNanOf(FRIT_BITS(V, bits + 0x7fff + (bits >> 16 & 1)), x);
-    return FRIT_BITS(V, bitsOf(rounded) & 0xffff0000);
+    auto rounded = bits + 0x7fff + (bits >> 16 & 1);
+    if constexpr (FRIT_AVX == 512 && sizeof(V) >= 16) {  // Masks save three instructions.
+      u16 odd, ordered;
+      auto half = splat<Unsigned<V>>(0x7fff);
+      asm("vptestmd %2, %1, %0" : "=k"(odd) : "v"(bits), "v"(splat<Unsigned<V>>(0x10000)));
+      asm("vpblendmd %2, %1, %0%{%3%}" : "=v"(half) : "v"(half), "v"(half + 1), "Yk"(odd));
+      asm("vcmpordps %1, %1, %0" : "=k"(ordered) : "v"(x));
+      rounded = splat<Unsigned<V>>(-1);
+      asm("vpaddd %2, %1, %0%{%3%}" : "+v"(rounded) : "v"(bits), "v"(half), "Yk"(ordered));
+    } else {
+      rounded = bitsOf(withNanOf(FRIT_BITS(V, rounded), x));
+    }
+    return FRIT_BITS(V, rounded & 0xffff0000);
   } else if constexpr (__is_same(E, f16) && FRIT_AVX) {
     return fromHalf<V>(toHalf(x));
   } else if constexpr (__is_same(E, f16)) {

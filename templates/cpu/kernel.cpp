@@ -9,7 +9,7 @@ ${types}
 extern "C" [[gnu::visibility("default")]] int FRIT_KERNEL(const Params& p, char* const* bases, i64 begin, i64 end,
                                                           char* scratch) {
   const Addresses<${slots}> origin(p, bases);
-  const bool streams = p.streams;
+  const bool streams = ${streams};
   int failure = 0;
   ${setup}
   for (i64 task = begin; task < end; ++task) {

@@ -1,7 +1,8 @@
 //! Runs a body over the elements from `first` to `last`. The main loop takes ${copies} whole vectors at a time,
 //! which hides their latency; only the tail is masked. `k` counts vectors, to index scratch arrays.
 {
-  i64 i = ${first}, k = (i - ${start}) / W;
+  ${pointers}
+  i64 i = ${first}, k = ${vector};
   for (; i + ${copies} * W <= ${last}; i += ${copies} * W, k += ${copies}) {
     ${main}
   }

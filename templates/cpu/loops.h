@@ -14,9 +14,7 @@ struct Tile {
   i64 firstLoop, lastLoop;
   i64 firstStep, lastStep;
   i64 chunk;
-  i64 phase;  ///< -1 unless the reduction is split.
-
-  FRIT_INLINE bool runs(int pass) const { return phase < 0 || phase == pass; }
+  i64 phase;  ///< The pass that it runs, if the reduction is split.
 };
 
 /// Takes the lowest digit off `number`.
@@ -45,7 +43,7 @@ FRIT_INLINE Tile tileOf(const Params& p, i64 task) {
           step,
           clip(step + p.chunkSteps, p.steps),
           chunk,
-          p.chunks > 1 ? task : -1};
+          task};
 }
 
 /// The address of each slot at some position.
@@ -64,6 +62,12 @@ struct Addresses {
 #pragma GCC unroll 1
       for (int slot = 0; slot < Slots; ++slot) at[slot] += digit * walk.strides[axis * Slots + slot];
     }
+  }
+
+  FRIT_INLINE Addresses moved(const i64* strides, i64 steps) const {
+    Addresses to = *this;
+    for (int slot = 0; slot < Slots; ++slot) to.at[slot] += steps * strides[slot];
+    return to;
   }
 };
 

@@ -85,6 +85,12 @@ FRIT_INLINE void fence() {
 
 FRIT_INLINE void prefetch(const void* p) { __builtin_prefetch(p); }
 
+/// Asks for the lines of Count elements.
+template <int Count, class E>
+FRIT_INLINE void prefetchSpan(const E* p) {
+  for (u64 byte = 0; byte < Count * sizeof(E); byte += 64) prefetch((const char*)p + byte);
+}
+
 #if FRIT_AVX == 512
 
 /// A bit for each lane.

@@ -13,7 +13,8 @@ struct Slot {
   i64 offset;  ///< In bytes.
   i64 lane;    ///< The stride along the width.
   i64 row;
-  i64 step;  ///< The stride along the innermost reduced axis, if the lanes do not lie along that.
+  i64 step;   ///< The stride along the innermost reduced axis, if the lanes do not lie along that.
+  i64 ahead;  ///< The distance to what it will need soon, which a large kernel prefetches.
 };
 
 /// Any number of axes, walked by one counter.
@@ -22,6 +23,9 @@ struct Walk {
   const i64* extents;  ///< The innermost first.
   const i64* strides;  ///< In bytes: for each axis, one for each slot.
 };
+
+/// The vectors in one block of a row reduction.
+constexpr i64 kBlockVectors = 256;
 
 struct Params {
   const Slot* slots;
@@ -37,6 +41,7 @@ struct Params {
   Walk loops;      ///< The reduced axes other than the innermost.
   i64 steps;       ///< The extent of the innermost reduced axis.
   i64 blockSteps;  ///< How many of them a column reduction takes before it moves on to the next columns.
+  i64 blockLoops;  ///< How many short rows a row reduction takes as one block.
 
   /// A reduction with few results is split into chunks. Each pass is then a phase with tasks of its own,
   /// which leave their totals in the workspace for the later phases.

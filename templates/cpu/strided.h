@@ -188,6 +188,11 @@ void transposeWords(const T* from, i64 fromStride, T* to, i64 toStride, i64 rows
     i64 row = min(nextRow, rows - height);
     for (i64 nextColumn = 0; nextColumn < columns; nextColumn += width) {
       i64 column = min(nextColumn, columns - width);
+      // Each step asks for its share of the lines two blocks below: together they cover them all.
+      constexpr int line = 64 / sizeof(T), share = height * width / line;
+      for (int k = 0; k < share; ++k)
+        prefetch(from + (row + 2 * height + nextColumn % line / width * share + k) * fromStride +
+                 (column | (line - 1)));
       transposeBlock<vec<T, height>>(from + row * fromStride + column, fromStride,
                                      to + column * toStride + row, toStride, Indices<width>{});
     }

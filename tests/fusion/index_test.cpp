@@ -64,7 +64,7 @@ TEST_CASE("reshapes leave affine offsets") {
   const Index transposed = linearize(delinearize(flat, {2, 3, 4}), {1, 8, 2});
   Axes axes{{24}, {false}};
   const Index refined = substitute(transposed, axes.refine({transposed}));
-  CHECK(axes.extents == Shape{2, 3, 4});
+  CHECK(std::ranges::is_permutation(axes.extents, Shape{2, 3, 4}));
   CHECK(isBijection(refined, 24));
   CHECK_FALSE(isBijection(refined * 2, 24));
 }

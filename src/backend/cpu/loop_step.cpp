@@ -15,11 +15,21 @@ constexpr int64_t kTileElements = 4096;
 constexpr int64_t kMinParallelWork = 16384;
 /// Outputs this large would not be in the cache for their reader anyway.
 constexpr int64_t kMinStreamedBytes = 8 << 20;
+constexpr int64_t kPrefetchBytes = 2048;
 constexpr int64_t kMaxChunks = 64;
 
 /// A length near `wanted` that cuts `extent` into nearly equal multiples of `unit`.
 int64_t evenPiece(int64_t extent, int64_t wanted, int64_t unit) {
   return roundUp(ceilDivide(extent, ceilDivide(extent, wanted)), unit);
+}
+
+/// The servers of Intel's Skylake family take longer for a streaming store than for one that was prefetched.
+bool streamingPays() {
+#ifdef __x86_64__
+  return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake");
+#else
+  return false;
+#endif
 }
 
 /// Streaming pays only where whole cache lines are written, and nothing reads them soon.
@@ -34,7 +44,7 @@ bool shouldStream(const FusedKernel& kernel, const AxisRoles& axes) {
     if (store.operands[0] >= 0 || !std::ranges::all_of(form.strides, isWholeLines)) return false;
     bytes += kernel.footprint(form) * elementSize(store.dtype);
   }
-  return bytes >= kMinStreamedBytes && !kernel.inPlace;
+  return bytes >= kMinStreamedBytes && !kernel.inPlace && streamingPays();
 }
 
 }  // namespace
@@ -59,6 +69,7 @@ LoopStep::LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext&
   chooseChunks(kernel, choice);
 
   const Passes passes = planPasses(kernel.code, tuning);
+  choosePrefetchDistances(kernel, tuning, passes.goals.size());
   const bool transposes = std::ranges::count(tuning.slots, Lanes::Transposed, &SlotTuning::lanes) > 0;
   const int64_t held = tuning.alongRows ? (tuning.keeps ? params_.steps : 0)
                                         : params_.tileWidth * (transposes ? params_.tileRows : 1);
@@ -71,11 +82,11 @@ LoopStep::LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext&
 
   const int64_t tiles = params_.planes.count * params_.tilesDown * params_.tilesAcross;
   const int64_t tasks = tiles * params_.chunks;
-  for (int pass = 0; params_.chunks > 1 && pass < passes.reducingPasses; ++pass)
+  for (int pass = 0; tuning.splits && pass < passes.reducingPasses; ++pass)
     phases_.emplace_back(pass * tasks, tasks);
   const bool endsWithLoop = static_cast<int>(passes.goals.size()) > passes.reducingPasses;
   phases_.emplace_back(static_cast<int64_t>(phases_.size()) * tasks, endsWithLoop ? tasks : tiles);
-  if (params_.chunks > 1) {
+  if (tuning.splits) {
     const int64_t cells = params_.planes.count * params_.rows * ceilDivide(params_.width, tuning.lanes);
     params_.sharedOffset = blueprint.schedule.workspaceBytes;
     context.extraWorkspaceBytes = std::max(
@@ -127,6 +138,8 @@ void LoopStep::describeMemory(const FusedKernel& kernel, const Choice& choice, c
              .width = choice.tuning.alongRows ? 1 : extentAlong(kernel, axes.lane),
              .loops = walkOf(loops_),
              .steps = extentAlong(kernel, axes.step),
+             .blockLoops = std::max<int64_t>(
+                 kBlockVectors / 4 / ceilDivide(extentAlong(kernel, axes.step), choice.tuning.lanes), 1),
              .streams = shouldStream(kernel, axes)};
 }
 
@@ -147,7 +160,7 @@ void LoopStep::chooseTiles(const FusedKernel& kernel, const Choice& choice) {
   }
   params_.tileWidth = evenPiece(params_.width, width, 64);
   const int64_t rowSize = std::min(params_.width, params_.tileWidth) * length;
-  const int64_t rows = transposes ? 32 : sharesColumns ? 64 : std::max<int64_t>(kTileElements / rowSize, 1);
+  const int64_t rows = transposes || sharesColumns ? 64 : std::max<int64_t>(kTileElements / rowSize, 1);
   params_.tileRows = evenPiece(params_.rows, rows, transposes ? 8 : 1);
   params_.tilesDown = ceilDivide(params_.rows, params_.tileRows);
   params_.tilesAcross = ceilDivide(params_.width, params_.tileWidth);
@@ -158,7 +171,7 @@ void LoopStep::chooseChunks(const FusedKernel& kernel, const Choice& choice) {
   params_.chunks = 1;
   params_.chunkLoops = params_.loops.count;
   params_.chunkSteps = params_.steps;
-  if (!choice.splits) return;
+  if (!choice.tuning.splits) return;
   const int64_t wanted = std::min({kMaxChunks, numel(kernel.extents) >> 15, kernel.reducedSize() / 64});
   if (params_.loops.count >= wanted) {
     params_.chunkLoops = ceilDivide(params_.loops.count, wanted);
@@ -166,6 +179,28 @@ void LoopStep::chooseChunks(const FusedKernel& kernel, const Choice& choice) {
   } else {
     params_.chunkSteps = roundUp(ceilDivide(params_.steps, wanted), 64);
     params_.chunks = ceilDivide(params_.steps, params_.chunkSteps);
+  }
+}
+
+void LoopStep::choosePrefetchDistances(const FusedKernel& kernel, const Tuning& tuning, size_t passCount) {
+  for (const Instruction& access : kernel.code) {
+    if (!access.isAccess() || !tuning.slots[access.slot].prefetched) continue;
+    Slot& slot = slots_[access.slot];
+    const int64_t wanted = kPrefetchBytes / elementSize(access.dtype);
+    // How far a kernel reads on before it jumps, and how far it then jumps.
+    const int64_t run =
+        slot.lane * (tuning.alongRows ? params_.steps : std::min(params_.width, params_.tileWidth));
+    int64_t jump = params_.tileRows > 1 || tuning.alongRows ? slot.row : 0;
+    if (tuning.alongRows && tuning.nested) jump = loops_.strides[access.slot] / elementSize(access.dtype);
+    if (!tuning.alongRows && axes_.step >= 0) {
+      slot.ahead =
+          params_.steps > params_.blockSteps ? params_.blockSteps * slot.step : std::min(run, wanted);
+    } else {
+      const bool jumps = jump != 0 && (run <= 2 * wanted || (tuning.keeps && passCount > 1));
+      slot.ahead = jumps ? jump * ceilDivide(wanted, run) : wanted;
+      // A short row may end on the line after the one that it starts on, and that is the new one.
+      if (jumps && run <= tuning.lanes) slot.ahead += run - 1;
+    }
   }
 }
 

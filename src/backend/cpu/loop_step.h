@@ -30,6 +30,7 @@ class LoopStep : public Step {
   void describeMemory(const FusedKernel& kernel, const Choice& choice, const Schedule& schedule);
   void chooseTiles(const FusedKernel& kernel, const Choice& choice);
   void chooseChunks(const FusedKernel& kernel, const Choice& choice);
+  void choosePrefetchDistances(const FusedKernel& kernel, const Tuning& tuning, size_t passCount);
 
   LoadedKernel function_;
   Params params_{};

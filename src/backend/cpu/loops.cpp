@@ -28,6 +28,10 @@ std::string scratchElement(const char* array, ValueNumber value, int copy) {
   return copy <= 0 ? fmt::format("{}{}[k]", array, value) : fmt::format("{}{}[k + {}]", array, value, copy);
 }
 
+std::string scope(const std::string& header, const std::string& body) {
+  return fillTemplate("cpu/scope.cpp", {{"header", header}, {"body", body}});
+}
+
 class LoopPrinter {
  public:
   LoopPrinter(const Kernel& code, const Tuning& tuning, const std::vector<Origin>& origins)
@@ -47,6 +51,7 @@ class LoopPrinter {
                         {{"lanes", std::to_string(tuning_.lanes)},
                          {"types", printTypes()},
                          {"slots", std::to_string(std::max<size_t>(tuning_.slots.size(), 1))},
+                         {"streams", tuning_.isLarge ? "p.streams" : "false"},
                          {"setup", setup},
                          {"tile", tile},
                          {"row", row}});
@@ -117,24 +122,52 @@ class LoopPrinter {
     return lines + statements(fixed, 0, Part::Main);
   }
 
-  std::string lanes(const char* first, const char* last, const std::function<std::string(Part)>& body) const {
-    return fillTemplate("cpu/lanes.cpp", {{"first", first},
-                                          {"last", last},
-                                          {"start", tuning_.alongRows ? "t.firstStep" : "t.left"},
+  /// A loop over the reduced row in a row pass, and otherwise over the width of the tile.
+  std::string lanes(const std::string& pointers, const std::function<std::string(Part)>& body,
+                    bool inRowPass = false) const {
+    return fillTemplate("cpu/lanes.cpp", {{"pointers", pointers},
+                                          {"first", inRowPass ? "first" : "t.left"},
+                                          {"last", inRowPass ? "last" : "t.right"},
+                                          {"vector", inRowPass ? "(first - t.firstStep) / W" : "0"},
                                           {"copies", std::to_string(tuning_.copies)},
                                           {"main", body(Part::Main)},
                                           {"tail", tuning_.lanes == 1 ? "" : body(Part::Tail)}});
+  }
+
+  /// The loads and stores whose memory `pass` asks for ahead of time.
+  Values prefetchedBy(int pass) const {
+    Values accesses;
+    for (ValueNumber value = 0; value < static_cast<ValueNumber>(code_.size()); ++value) {
+      if (passes_.prefetchedBy[value] == pass) accesses.push_back(value);
+    }
+    return accesses;
+  }
+
+  std::string loopPointers(const Values& values, int pass, const char* addresses) const {
+    std::string lines = pointers(values, pass, addresses);
+    for (const ValueNumber value : prefetchedBy(pass)) lines += printer_.pointerAhead(value, addresses);
+    return lines;
+  }
+
+  std::string prefetches(int pass, Part part) const {
+    std::string lines;
+    for (const ValueNumber value : prefetchedBy(pass)) lines += printer_.prefetch(value, part);
+    return lines;
   }
 
   /// A sweep over the width of the tile, with no reduced loop inside.
   std::string sweep(Values values, int pass, const std::function<std::string(Part)>& after = {}) {
     const std::string scalars = hoist(values);
     if (values.empty() && !after) return scalars;
-    const std::string loop = lanes("t.left", "t.right", [&](Part part) {
-      const std::string lines = statements(values, pass, part);
-      return after ? lines + after(part) : lines;
-    });
-    return scalars + fillTemplate("cpu/scope.cpp", {{"body", pointers(values, pass, "plane") + loop}});
+    if (after) {
+      return scalars + lanes(pointers(values, pass, "plane"), [&](Part part) {
+               const std::string lines = statements(values, pass, part);
+               return lines + after(part);
+             });
+    }
+    return scalars + lanes(loopPointers(values, pass, "plane"), [&](Part part) {
+             return prefetches(pass, part) + statements(values, pass, part);
+           });
   }
 
   std::string printTypes() const {
@@ -159,7 +192,8 @@ class LoopPrinter {
   }
 
   std::string totalType(ValueNumber value) const {
-    return fmt::format("Total<{}, {}>", valueType(code_[value].dtype, true), combinerName(code_[value]));
+    return fmt::format("Total<{}, {}{}>", valueType(code_[value].dtype, true), combinerName(code_[value]),
+                       tuning_.isShort ? ", false" : "");
   }
 
   std::string printSetup() {
@@ -199,7 +233,7 @@ class LoopPrinter {
     }
     if (shared.empty()) return lines;
     const std::vector<bool> outside = defined_;
-    lines += fillTemplate("cpu/scope.cpp", {{"body", "const i64 j = t.top;\n" + sweep(needs(shared, 0), 0)}});
+    lines += scope("", "const i64 j = t.top;\n" + sweep(needs(shared, 0), 0));
     defined_ = outside;
     return lines;
   }
@@ -256,25 +290,28 @@ class LoopPrinter {
                                           {"pass", std::to_string(pass)}});
   }
 
+  const char* passAddresses() const { return tuning_.nested ? "inner" : "plane"; }
+
+  /// In a split reduction, a task runs only its own pass, and takes the totals of earlier ones from all
+  /// chunks.
+  std::string inPhase(int pass, const std::string& loop) const {
+    return tuning_.splits ? scope(fmt::format("if (t.phase == {}) ", pass), loop) + printShare(pass) : loop;
+  }
+
   std::string printPass(int pass) {
     Values values = needs(passes_.goals[pass], pass);
     const std::string scalars = hoist(values);
-    std::string addresses = pointers(values, pass, tuning_.nested ? "inner" : "plane");
-    if (tuning_.nested) addresses = "const Addresses inner(plane, p.loops, loop);\n" + addresses;
-    const std::string loops =
-        tuning_.nested ? "for (i64 loop = t.firstLoop; loop < t.lastLoop; ++loop)" : "if (true)";
-    return scalars + (tuning_.alongRows ? printRowPass(pass, values, loops, addresses)
-                                        : printColumnPass(pass, values, loops, addresses));
+    return scalars + (tuning_.alongRows ? printRowPass(pass, values) : printColumnPass(pass, values));
   }
 
-  std::string printRowPass(int pass, const Values& values, const std::string& loops,
-                           const std::string& addresses) {
+  std::string printRowPass(int pass, const Values& values) {
     const auto isVector = [&](ValueNumber value) { return printer_.isVector(value); };
     const std::string scalars = statements(where(values, std::not_fn(isVector)), pass, Part::Main);
-    const std::string loop = lanes("first", "last", [&](Part part) {
-      const std::string body = statements(where(values, isVector), pass, part);
-      return body + accumulate(pass, part);
-    });
+    const auto body = [&](Part part) {
+      const std::string lines = prefetches(pass, part) + statements(where(values, isVector), pass, part);
+      return lines + accumulate(pass, part);
+    };
+    const std::string loop = lanes(loopPointers(values, pass, passAddresses()) + scalars, body, true);
     std::string totals;
     std::string finish;
     std::string results;
@@ -285,20 +322,17 @@ class LoopPrinter {
       for (size_t k = 0; k + 1 < terms.size(); k += 2)
         terms.push_back(fmt::format("{}({}, {})", combine, terms[k], terms[k + 1]));
       totals += fmt::format("{} total{}{{{}}};\n", totalType(value), value, identityText(code_[value]));
-      finish += fmt::format("total{}.add({});\n", value, terms.back());
+      finish += fmt::format(fmt::runtime(tuning_.isShort ? "total{} = {{{}}};\n" : "total{}.add({});\n"),
+                            value, terms.back());
       results += printer_.define(value, Printer::kNoCopy,
                                  fmt::format("reduceLanes(total{}.value(), {})", value, combine));
       defined_[value] = true;
     }
-    return fillTemplate("cpu/row_pass.cpp", {{"totals", totals},
-                                             {"pass", std::to_string(pass)},
-                                             {"loops", loops},
-                                             {"pointers", addresses + scalars},
-                                             {"start", startAccumulators(pass, Part::Main)},
-                                             {"lanes", loop},
-                                             {"finish", finish},
-                                             {"share", printShare(pass)},
-                                             {"results", results}});
+    const char* form = tuning_.nested ? "nested_row_pass" : tuning_.isShort ? "short_row_pass" : "row_pass";
+    const std::string blocks =
+        fillTemplate(fmt::format("cpu/{}.cpp", form),
+                     {{"start", startAccumulators(pass, Part::Main)}, {"lanes", loop}, {"finish", finish}});
+    return totals + inPhase(pass, blocks) + results;
   }
 
   std::string printColumnTotals(int pass) {
@@ -322,13 +356,12 @@ class LoopPrinter {
     return lines;
   }
 
-  std::string printColumnPass(int pass, const Values& values, const std::string& loops,
-                              const std::string& addresses) {
+  std::string printColumnPass(int pass, const Values& values) {
     const std::string totals = printColumnTotals(pass);
     const auto inLoop = [&](ValueNumber value) { return code_[value].inLoop; };
-    const std::string loop = lanes("t.left", "t.right", [&](Part part) {
+    const std::string loop = lanes(loopPointers(values, pass, passAddresses()), [&](Part part) {
       const std::string fixed = statements(where(values, std::not_fn(inLoop)), pass, part);
-      const std::string body = statements(where(values, inLoop), pass, part);
+      const std::string body = prefetches(pass, part) + statements(where(values, inLoop), pass, part);
       const std::string finish = eachAccumulator(pass, part, [&](ValueNumber value, int copy) {
         return fmt::format("{}.add({});\n", scratchElement("total", value, copy), accumulator(value, copy));
       });
@@ -336,19 +369,17 @@ class LoopPrinter {
                                                    {"body", body + accumulate(pass, part)},
                                                    {"finish", finish}});
     });
-    return fillTemplate("cpu/column_pass.cpp", {{"totals", totals},
-                                                {"pass", std::to_string(pass)},
-                                                {"loops", loops},
-                                                {"pointers", addresses},
-                                                {"lanes", loop},
-                                                {"share", printShare(pass)}});
+    const std::string blocks = fillTemplate("cpu/column_pass.cpp", {{"lanes", loop}});
+    if (!tuning_.nested) return totals + inPhase(pass, blocks);
+    return totals + inPhase(pass, scope("for (i64 loop = t.firstLoop; loop < t.lastLoop; ++loop) ",
+                                        "const Addresses inner(plane, p.loops, loop);\n" + blocks));
   }
 
   std::string printFinal() {
     const Values goals = where(passes_.finalGoals, [&](ValueNumber value) { return !defined_[value]; });
     if (goals.empty()) return "";
     const int pass = std::max(static_cast<int>(passes_.goals.size()), 1);
-    return (passes_.reductions > 0 ? "if (t.chunk > 0) continue;\n" : "") + sweep(needs(goals, pass), pass);
+    return (tuning_.splits ? "if (t.chunk > 0) continue;\n" : "") + sweep(needs(goals, pass), pass);
   }
 
   const Kernel& code_;

@@ -14,6 +14,8 @@ struct Passes {
   /// By value: the pass that leaves it in a scratch array for later ones, or -1. In a map, pass 0 computes
   /// what is the same in all rows of a tile.
   std::vector<int> keptBy;
+  /// By value: the pass that prefetches for this load or store, or -1. A map's rows are its pass 1.
+  std::vector<int> prefetchedBy;
   int reductions = 0;
   int reducingPasses = 0;  ///< All passes but perhaps the last.
   int scratchArrays = 0;

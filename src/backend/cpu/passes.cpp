@@ -65,6 +65,32 @@ std::vector<int> computedOncePerTile(const Kernel& code, const Tuning& tuning) {
   return pass;
 }
 
+/// Memory would idle in the passes that find a row in the cache, so those fetch the next row, each in
+/// proportion to its cost. Where a row does not stay in the cache, each pass fetches what it uses itself.
+std::vector<int> spreadPrefetches(const Kernel& code, const Tuning& tuning, const Passes& passes) {
+  std::vector<int> firstUse(code.size(), 1);
+  std::vector<int> costs(passes.goals.size(), 1);
+  std::vector<bool> known(code.size());
+  for (size_t pass = 0; pass < costs.size(); ++pass) {
+    for (const ValueNumber value : dependencies(code, passes.goals[pass], known)) {
+      known[value] = true;
+      firstUse[value] = static_cast<int>(pass);
+      costs[pass] += code[value].inLoop ? std::max(facts(code[value].op).cost, 1) : 0;
+    }
+  }
+  std::vector<int> prefetchedBy(code.size(), -1);
+  std::vector<int> shares = costs;
+  for (size_t value = 0; value < code.size(); ++value) {
+    if (!code[value].isAccess() || !tuning.slots[code[value].slot].prefetched) continue;
+    prefetchedBy[value] = firstUse[value];
+    if (!tuning.keeps) continue;
+    const auto idlest = std::ranges::max_element(shares);
+    prefetchedBy[value] = static_cast<int>(idlest - shares.begin());
+    *idlest -= 2 * elementSize(code[value].dtype);
+  }
+  return prefetchedBy;
+}
+
 }  // namespace
 
 Passes planPasses(const Kernel& code, const Tuning& tuning) {
@@ -94,6 +120,7 @@ Passes planPasses(const Kernel& code, const Tuning& tuning) {
     }
   }
 
+  passes.prefetchedBy = spreadPrefetches(code, tuning, passes);
   passes.scratchArrays =
       static_cast<int>((tuning.alongRows ? 0 : passes.reductions) +
                        std::ranges::count_if(passes.keptBy, [](int pass) { return pass >= 0; }) +

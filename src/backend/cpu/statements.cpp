@@ -28,6 +28,20 @@ std::string StatementPrinter::pointer(ValueNumber value, const char* addresses) 
   return fmt::format("{1} p{0} = ({1}){2}.at[{0}] + j * p.slots[{0}].row;\n", slot, type, addresses);
 }
 
+std::string StatementPrinter::pointerAhead(ValueNumber value, const char* addresses) const {
+  return fmt::format("const {1}* f{0} = ({1}*){2}.at[{0}] + j * p.slots[{0}].row + p.slots[{0}].ahead;\n",
+                     code_[value].slot, elementType(code_[value].dtype), addresses);
+}
+
+std::string StatementPrinter::prefetch(ValueNumber value, Part part) const {
+  const Instruction& instruction = code_[value];
+  const SlotTuning& slot = tuning_.slots[instruction.slot];
+  const bool mayStream = instruction.op == Op::Store && slot.lanes == Lanes::Unit;
+  return fmt::format("{}prefetchSpan<{} * W>(f{}{});\n", mayStream ? "if (!streams) " : "",
+                     copies(part).size() * std::max(slot.stride, 1), instruction.slot,
+                     position(instruction, 0));
+}
+
 /// What to add to a slot's pointer or index to reach the first lane of a copy.
 std::string StatementPrinter::position(const Instruction& instruction, int copy) const {
   const int slot = instruction.slot;
@@ -106,8 +120,9 @@ std::string StatementPrinter::store(const Instruction& instruction, int copy, Pa
                        mask(-1, copy, part));
   }
   if (slot.lanes == Lanes::Unit) {
-    return fmt::format("{}({}, {}, {});\n", part == Part::Tail ? "store" : "storeOrStream", at, values,
-                       part == Part::Tail ? "n" : "streams");
+    if (part == Part::Main && tuning_.isLarge)
+      return fmt::format("storeOrStream({}, {}, streams);\n", at, values);
+    return fmt::format("store({}, {}{});\n", at, values, part == Part::Tail ? ", n" : "");
   }
   if (part == Part::Tail || (slot.nextStore < 0 && !slot.followsStore)) {
     return fmt::format("storeStrided({}, s{}, {}, {});\n", at, instruction.slot, values,
@@ -135,6 +150,23 @@ std::string StatementPrinter::check(ValueNumber value, int copy, Part part) {
              fmt::format("select({}, {}, {}{{}})", name(ok, copy), name(checked, copy, wide), type(value)));
 }
 
+/// An expression, in fewer instructions where its operands allow.
+std::string StatementPrinter::shortened(ValueNumber value, int copy) const {
+  const Instruction& instruction = code_[value];
+  const auto [a, b, c] = instruction.operands;
+  const auto [left, right, unused] = code_[a].operands;
+  if (instruction.op == Op::Exp && code_[a].op == Op::Sub && code_[right].op == Op::Reduce &&
+      code_[right].combine == Op::Max && code_[right].operands[0] == left) {
+    return fmt::format("exp<true>({})", name(a, copy));
+  }
+  const bool clamps = instruction.op == Op::Select && code_[a].op == Op::Lt &&
+                      isFloating(instruction.dtype) &&
+                      ((left == c && right == b) || (left == b && right == c));
+  if (!clamps) return expression(value, copy);
+  return fmt::format("{}({}, {})", left == c ? "atLeast" : "atMost", name(c, copy, isVector(value)),
+                     name(b, copy, isVector(value)));
+}
+
 std::string StatementPrinter::statement(ValueNumber value, Part part) {
   const Instruction& instruction = code_[value];
   std::string lines;
@@ -158,7 +190,7 @@ std::string StatementPrinter::statement(ValueNumber value, Part part) {
       case Op::Load: lines += define(value, copy, load(value, copy, part)); break;
       case Op::Store: lines += store(instruction, copy, part); break;
       case Op::Check: lines += check(value, copy, part); break;
-      default: lines += define(value, copy, expression(value, copy));
+      default: lines += define(value, copy, shortened(value, copy));
     }
   }
   return lines;

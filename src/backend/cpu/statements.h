@@ -23,6 +23,9 @@ class StatementPrinter : public Printer {
   std::string statement(ValueNumber value, Part part);
   /// Defines the pointer or index of an instruction's slot at the start of row j of `addresses`.
   std::string pointer(ValueNumber value, const char* addresses) const;
+  /// The same for the pointer that `prefetch` uses.
+  std::string pointerAhead(ValueNumber value, const char* addresses) const;
+  std::string prefetch(ValueNumber value, Part part) const;
 
  private:
   std::string position(const Instruction& instruction, int copy) const;
@@ -31,6 +34,7 @@ class StatementPrinter : public Printer {
   std::string mask(ValueNumber guard, int copy, Part part) const;
   std::string load(ValueNumber value, int copy, Part part) const;
   std::string store(const Instruction& instruction, int copy, Part part) const;
+  std::string shortened(ValueNumber value, int copy) const;
   std::string check(ValueNumber value, int copy, Part part);
 
   const Kernel& code_;

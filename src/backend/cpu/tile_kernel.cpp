@@ -42,8 +42,7 @@ TileKernel::TileKernel(const FusedKernel& kernel, const Layout& layout, StepCont
   for (size_t slot = 0; slot < part.forms.size(); ++slot)
     part.forms[slot].strides = {rows_.strides[0][slot], columns_.strides[0][slot]};
   if (tileStrides_) part.forms.back().strides = {tileStrides_->first, tileStrides_->second};
-  Choice choice = tune(part, context.target);
-  choice.splits = false;
+  Choice choice = tune(part, context.target, true);
   step_.emplace(part, choice, context);
 }
 

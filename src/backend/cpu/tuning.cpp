@@ -2,13 +2,17 @@
 
 #include <algorithm>
 
+#include "backend/cpu/abi.h"
+
 namespace frit::cpu {
 namespace {
 
 /// Below this many elements, a kernel that serves only some strides is not worth compiling.
 constexpr int64_t kMinSpecialisedSize = 4096;
 /// The longest row whose intermediate values stay in the second-level cache.
-constexpr int64_t kMaxKeptRow = 32768;
+constexpr int64_t kMaxKeptRow = 65536;
+/// A kernel that reads and writes this much does not find it in the second-level caches.
+constexpr int64_t kMinLargeBytes = 4 << 20;
 /// What a load or store costs when it goes lane by lane.
 constexpr int kStridedCost = 10;
 
@@ -113,6 +117,28 @@ void markSameInAllRows(const FusedKernel& kernel, int rowAxis, Tuning& tuning) {
   }
 }
 
+/// Marks the slots that go through memory once and in order, if there is so much of it that it is not cached.
+void markPrefetched(const FusedKernel& kernel, const AxisRoles& axes, Tuning& tuning) {
+  std::vector<const Instruction*> streams;
+  int64_t bytes = 0;
+  for (const Instruction& access : kernel.code) {
+    if (!isPlainAccess(access) || (axes.step >= 0 && !access.inLoop)) continue;
+    const Form& form = kernel.forms[access.slot];
+    const SlotTuning& slot = tuning.slots[access.slot];
+    if (kernel.footprint(form) * 2 <= numel(kernel.extents)) continue;
+    const auto sharesLines = [&](const Instruction* other) {
+      const Form& near = kernel.forms[other->slot];
+      return near.buffer == form.buffer && near.strides == form.strides &&
+             std::abs(near.offset - form.offset) * elementSize(access.dtype) < 64;
+    };
+    if (std::ranges::any_of(streams, sharesLines)) continue;
+    bytes += kernel.footprint(form) * std::max(slot.stride, 1) * elementSize(access.dtype);
+    if (slot.lanes == Lanes::Unit || slot.stride > 1) streams.push_back(&access);
+  }
+  tuning.isLarge = bytes >= kMinLargeBytes && tuning.lanes > 1;
+  for (const Instruction* access : streams) tuning.slots[access->slot].prefetched = tuning.isLarge;
+}
+
 int laneBytes(const Kernel& code, const std::vector<bool>& vectors) {
   for (size_t value = 0; value < code.size(); ++value) {
     if (vectors[value] && elementSize(code[value].dtype) == 8) return 8;
@@ -157,7 +183,7 @@ int64_t costOf(const Kernel& code) {
   return cost;
 }
 
-Choice tune(const FusedKernel& kernel, const HostTarget& target) {
+Choice tune(const FusedKernel& kernel, const HostTarget& target, bool inParts) {
   const AxisRoles axes = assignAxes(kernel, target.vectorBytes / 4);
   Tuning tuning{.alongRows = axes.step >= 0 && axes.lane == axes.step,
                 .nested = kernel.extents.size() > kernel.parallelAxes + 1,
@@ -178,18 +204,22 @@ Choice tune(const FusedKernel& kernel, const HostTarget& target) {
   tuning.copies = scalar || cost > 160 ? 1 : axes.step >= 0 && cost <= 48 ? 4 : 2;
 
   const int64_t tasks = tuning.alongRows ? kernel.parallelSize() : kernel.parallelSize() / 512;
-  const bool splits = kernel.kind != FusedKernel::Kind::Serial && tasks < 16 && size >= 1 << 17 &&
-                      kernel.reducedSize() >= (tuning.alongRows ? 1 << 16 : 1 << 7);
-  tuning.keeps = tuning.alongRows && !tuning.nested && kernel.reducedSize() <= kMaxKeptRow;
-  return {std::move(tuning), axes, splits};
+  tuning.splits = !inParts && kernel.kind != FusedKernel::Kind::Serial && tasks < 16 && size >= 1 << 17 &&
+                  kernel.reducedSize() >= (tuning.alongRows ? 1 << 16 : 1 << 7);
+  tuning.keeps = tuning.alongRows && !tuning.nested && !tuning.splits && kernel.reducedSize() <= kMaxKeptRow;
+  tuning.isShort = tuning.keeps && kernel.reducedSize() <= kBlockVectors * tuning.lanes;
+  if (!inParts) markPrefetched(kernel, axes, tuning);
+  return {std::move(tuning), axes};
 }
 
 Digest keyOf(const Kernel& code, const Tuning& tuning) {
-  const auto& [alongRows, lanes, copies, nested, keeps, slots] = tuning;
-  std::vector<int64_t> words{alongRows, lanes, copies, nested, keeps, static_cast<int64_t>(slots.size())};
-  words.reserve(8 * code.size() + 5 * slots.size());
-  for (const auto& [layout, stride, nextStore, followsStore, sameInAllRows] : slots) {
-    words.insert(words.end(), {static_cast<int64_t>(layout), stride, nextStore, followsStore, sameInAllRows});
+  const auto& [alongRows, lanes, copies, nested, keeps, isShort, splits, isLarge, slots] = tuning;
+  std::vector<int64_t> words{alongRows, lanes,  copies,  nested,           keeps,
+                             isShort,   splits, isLarge, std::ssize(slots)};
+  words.reserve(8 * code.size() + 6 * slots.size());
+  for (const auto& [layout, stride, nextStore, followsStore, sameInAllRows, prefetched] : slots) {
+    words.insert(words.end(),
+                 {static_cast<int64_t>(layout), stride, nextStore, followsStore, sameInAllRows, prefetched});
   }
   for (const Instruction& instruction : code) spell(instruction, words);
   return digestOf(words);

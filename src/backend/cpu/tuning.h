@@ -23,15 +23,19 @@ struct SlotTuning {
   int nextStore = -1;         ///< Every: the slot that stores the next element, if the stores fill all gaps.
   bool followsStore = false;  ///< It is some slot's `nextStore`.
   bool sameInAllRows = false;
+  bool prefetched = false;
 };
 
 struct Tuning {
   /// The lanes lie along the innermost reduced axis. Otherwise they lie along a parallel one, as in a map.
   bool alongRows = false;
   int lanes = 1;
-  int copies = 1;       ///< How many vectors one iteration of the main loop handles.
-  bool nested = false;  ///< It has more than one reduced axis.
-  bool keeps = false;   ///< A row fits scratch memory, so costly values are kept for later passes.
+  int copies = 1;        ///< How many vectors one iteration of the main loop handles.
+  bool nested = false;   ///< It has more than one reduced axis.
+  bool keeps = false;    ///< A row fits scratch memory, so costly values are kept for later passes.
+  bool isShort = false;  ///< A row is one block, whose sum needs no compensation.
+  bool splits = false;   ///< There are too few results to keep the cores busy.
+  bool isLarge = false;  ///< Its operands come from main memory, so it prefetches and may stream.
   std::vector<SlotTuning> slots;
 };
 
@@ -45,10 +49,10 @@ struct AxisRoles {
 struct Choice {
   Tuning tuning;
   AxisRoles axes;
-  bool splits = false;  ///< There are too few results to keep the cores busy.
 };
 
-Choice tune(const FusedKernel& kernel, const HostTarget& target);
+/// With `inParts`, the kernel will run on one cached tile at a time, and so is neither split nor large.
+Choice tune(const FusedKernel& kernel, const HostTarget& target, bool inParts = false);
 
 /// Whether each value differs between lanes.
 std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning);
