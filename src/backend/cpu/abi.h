@@ -4,3 +4,4 @@
 #include "../../../templates/cpu/params.h"
 // The blocks use the types of the parameters.
 #include "../../../templates/cpu/gemm/blocks.h"
+#include "../../../templates/cpu/gemm/winograd.h"

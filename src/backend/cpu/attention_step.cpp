@@ -47,8 +47,8 @@ class BandProduct {
     if (panels_ != nullptr && packed_ != batch) gemm_.packRight(bases, packed_ = batch, panels_);
     for (int64_t left = 0; left < gemm_.columns.end; left += gemm_.blocking.columns) {
       const Gemm::Tile tile{
-          batch, {top, top + band.size()}, gemm_.columns.piece(left, gemm_.blocking.columns)};
-      if (const std::string* failure = gemm_.computeTile(bases, tile, panels_, scratch)) return failure;
+          batch, {top, top + band.size()}, gemm_.columns.piece(left, gemm_.blocking.columns), panels_};
+      if (const std::string* failure = gemm_.computeTile(bases, tile, nullptr, scratch)) return failure;
     }
     return nullptr;
   }

@@ -12,6 +12,23 @@ constexpr int64_t kPackedRows = 48;
 
 }  // namespace
 
+void requestCore(DType dtype, bool dots, LoadedKernel& core, StepContext& context) {
+  const char* path = dots ? "cpu/gemm/dots.cpp" : "cpu/gemm/multiply.cpp";
+  const auto print = [path, dtype, vectors = tileVectors(context.target.vectorRegisters)] {
+    return gemmSource(
+        fillTemplate(path, {{"type", elementType(dtype)}, {"vectors", std::to_string(vectors)}}));
+  };
+  context.requests.push_back({digestOf(fmt::format("{} {}", path, name(dtype))), print, &core});
+}
+
+// The epilogue's lanes follow its stores. If those run down the columns, it reads the sums transposed.
+TileKernel::Layout epilogueLayout(const Product& product, int64_t rows, int64_t columns, int64_t stride) {
+  const auto& [left, right] = product.factors;
+  if (storesAlongColumns(product))
+    return {product.batch, left.axes, right.axes, rows, columns, {{stride, 1}}};
+  return {product.batch, right.axes, left.axes, columns, rows, {{1, stride}}, true};
+}
+
 Gemm::Gemm(const Product& product, const Blocking& blocking, StepContext& context)
     : blocking(blocking),
       batches(product.count(product.batch)),
@@ -21,7 +38,6 @@ Gemm::Gemm(const Product& product, const Blocking& blocking, StepContext& contex
       elementBytes_(elementSize(product.dtype)),
       left_(product, product.factors[0], context.blueprint.schedule),
       right_(product, product.factors[1], context.blueprint.schedule),
-      storesAlongColumns_(storesAlongColumns(product)),
       sumBytes_(roundUp(roundUp(blocking.rows, kTileRows) * sumStride() * elementBytes_, 64)),
       rightBytes_(roundUp(blocking.columns * rowStride() * elementBytes_, 64)) {
   if (!isReadableInPlace(product, product.factors[0])) {
@@ -36,21 +52,9 @@ void Gemm::requestKernels(const Product& product, StepContext& context) {
   if (leftBytes_ > 0) left_.requestPacking(packMethod(product, left, true, blocking.lanes), context);
   right_.requestPacking(packMethod(product, right, blocking.dots, blocking.lanes), context);
 
-  const char* path = blocking.dots ? "cpu/gemm/dots.cpp" : "cpu/gemm/multiply.cpp";
-  const auto print = [path, dtype = product.dtype, vectors = blocking.panelWidth / blocking.lanes] {
-    return gemmSource(
-        fillTemplate(path, {{"type", elementType(dtype)}, {"vectors", std::to_string(vectors)}}));
-  };
-  context.requests.push_back({digestOf(fmt::format("{} {}", path, name(product.dtype))), print, &multiply_});
-
-  // The epilogue's lanes follow its stores. If those run down the columns, it reads the sums transposed.
-  using Layout = TileKernel::Layout;
-  epilogue_.emplace(
-      product.epilogue,
-      storesAlongColumns_
-          ? Layout{product.batch, left.axes, right.axes, blocking.rows, blocking.columns, {{sumStride(), 1}}}
-          : Layout{product.batch, right.axes, left.axes, blocking.columns, blocking.rows, {{1, sumStride()}}},
-      context);
+  requestCore(product.dtype, blocking.dots, multiply_, context);
+  epilogue_.emplace(product.epilogue, epilogueLayout(product, blocking.rows, blocking.columns, sumStride()),
+                    context);
 }
 
 int64_t Gemm::panelBytes() const {
@@ -75,6 +79,7 @@ void Gemm::multiplyRows(const char* start, Range part, Range steps, BlockProduct
     block.left = start + steps.begin * elementBytes_;
     block.rowOffsets = left_.ownOffsets() + part.begin;
     block.rows = part.size();
+    block.fetchesRows = left_.isLarge();
     return multiply(block);
   }
   block.left = packed;
@@ -87,28 +92,47 @@ void Gemm::multiplyRows(const char* start, Range part, Range steps, BlockProduct
   }
 }
 
-const std::string* Gemm::computeTile(char* const* bases, const Tile& tile, const char* panels,
+const char* Gemm::packedBlock(const Tile& tile, Range steps) const {
+  return tile.panels + panelBytes() / depth.size() * steps.begin +
+         tile.columns.begin * steps.size() * elementBytes_;
+}
+
+void Gemm::listBlock(char* const* bases, const Tile& tile, int64_t step, FetchList& list) const {
+  const Range steps = depth.piece(step, blocking.depth);
+  if (tile.panels == nullptr) {
+    right_.listBlock(right_.start(bases, tile.batch), tile.columns, steps, list);
+  } else if (panelBytes() >= 2 * kMinFetchedBytes) {
+    list.add({packedBlock(tile, steps), 0, 1, tile.columns.size() * steps.size() * elementBytes_});
+  }
+}
+
+const std::string* Gemm::computeTile(char* const* bases, const Tile& tile, const Tile* next,
                                      char* scratch) const {
   char* const packedRight = scratch + sumBytes_;
   for (int64_t step = 0; step < depth.end; step += blocking.depth) {
     const Range steps = depth.piece(step, blocking.depth);
-    BlockProduct block{.right = packedRight,
-                       .rightStride = blocking.dots ? rowStride() : steps.size() * blocking.panelWidth,
-                       .columns = tile.columns.size(),
-                       .depth = steps.size(),
-                       .sums = scratch,
-                       .sumStride = sumStride(),
-                       .adds = step > 0};
-    if (panels == nullptr) {
-      packBlock(right_.start(bases, tile.batch), tile.columns, steps, packedRight);
+    if (tile.panels == nullptr) packBlock(right_.start(bases, tile.batch), tile.columns, steps, packedRight);
+
+    FetchList list;
+    if (steps.end < depth.end) {
+      listBlock(bases, tile, steps.end, list);
     } else {
-      block.right =
-          panels + panelBytes() / depth.size() * step + tile.columns.begin * steps.size() * elementBytes_;
+      epilogue_->listRectangle(bases, tile.batch, tile.rows, tile.columns, list);
+      if (next != nullptr) listBlock(bases, *next, 0, list);
     }
+    Lookahead lookahead = list.spread(tile.rows.size(), ceilDivide(tile.columns.size(), blocking.panelWidth));
+
+    const BlockProduct block{.right = tile.panels == nullptr ? packedRight : packedBlock(tile, steps),
+                             .rightStride = blocking.dots ? rowStride() : steps.size() * blocking.panelWidth,
+                             .columns = tile.columns.size(),
+                             .depth = steps.size(),
+                             .sums = scratch,
+                             .sumStride = sumStride(),
+                             .adds = step > 0,
+                             .lookahead = &lookahead};
     multiplyRows(left_.start(bases, tile.batch), tile.rows, steps, block, packedRight + rightBytes_);
   }
-  return storesAlongColumns_ ? epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch)
-                             : epilogue_->run(bases, tile.batch, tile.columns, tile.rows, scratch);
+  return epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch);
 }
 
 }  // namespace frit::cpu

@@ -6,6 +6,11 @@
 
 namespace frit::cpu {
 
+/// Asks for the core that multiplies blocks of panels, or else that for dot products.
+void requestCore(DType dtype, bool dots, LoadedKernel& core, StepContext& context);
+/// For tiles of sums with at most so many rows and columns, whose rows lie `stride` apart.
+TileKernel::Layout epilogueLayout(const Product& product, int64_t rows, int64_t columns, int64_t stride);
+
 class Gemm {
  public:
   Gemm(const Product& product, const Blocking& blocking, StepContext& context);
@@ -15,12 +20,11 @@ class Gemm {
     int64_t batch = 0;
     Range rows;
     Range columns;
+    const char* panels = nullptr;  ///< Null, or what `packRight` made for the batch.
   };
 
-  /// `panels` is null, or what `packRight` made for the tile's batch. Returns null, or else the message of a
-  /// check that failed.
-  const std::string* computeTile(char* const* bases, const Tile& tile, const char* panels,
-                                 char* scratch) const;
+  /// `next` is null, or the tile to prefetch for. Returns null, or else the message of a check that failed.
+  const std::string* computeTile(char* const* bases, const Tile& tile, const Tile* next, char* scratch) const;
   /// Packs one whole right matrix into `panelBytes()`. The layout does not depend on the rows or the tiles.
   void packRight(char* const* bases, int64_t batch, char* panels) const;
 
@@ -35,6 +39,8 @@ class Gemm {
 
  private:
   void requestKernels(const Product& product, StepContext& context);
+  const char* packedBlock(const Tile& tile, Range steps) const;
+  void listBlock(char* const* bases, const Tile& tile, int64_t step, FetchList& list) const;
   void packBlock(const char* start, Range part, Range steps, char* to) const;
   void multiplyRows(const char* start, Range part, Range steps, BlockProduct block, char* packed) const;
   /// The elements from one packed row to the next. The odd vector keeps the rows in different cache sets.
@@ -45,7 +51,6 @@ class Gemm {
   Matrix left_;
   Matrix right_;
   std::vector<int64_t> packedRowOffsets_;  ///< Empty if the left matrix is read in place.
-  bool storesAlongColumns_;
   int64_t sumBytes_;
   int64_t leftBytes_ = 0;
   int64_t rightBytes_;

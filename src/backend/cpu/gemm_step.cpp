@@ -6,6 +6,7 @@
 
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
+#include "backend/cpu/winograd_step.h"
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/tensor.h"
@@ -67,14 +68,19 @@ class GemmStep : public Step {
     const Blocking& blocking = gemm_.blocking;
     const int64_t down = ceilDivide(gemm_.rows.size(), blocking.rows);
     const int64_t across = ceilDivide(gemm_.columns.size(), blocking.columns);
+    const auto tileOf = [&](int64_t task) {
+      const int64_t batch = task / across / down;
+      return Gemm::Tile{batch, gemm_.rows.piece(task / across % down * blocking.rows, blocking.rows),
+                        gemm_.columns.piece(task % across * blocking.columns, blocking.columns),
+                        panelsOf(batch)};
+    };
     std::atomic<const std::string*> failure = nullptr;
     parallelFor(gemm_.batches * down * across, parallel_, [&](int64_t begin, int64_t end) {
       char* const scratch = threadTiles(gemm_.scratchBytes());
       for (int64_t task = begin; task < end; ++task) {
-        const Gemm::Tile tile{task / across / down,
-                              gemm_.rows.piece(task / across % down * blocking.rows, blocking.rows),
-                              gemm_.columns.piece(task % across * blocking.columns, blocking.columns)};
-        if (const std::string* failed = gemm_.computeTile(bases, tile, panelsOf(tile.batch), scratch))
+        const Gemm::Tile next = tileOf(std::min(task + 1, end - 1));
+        if (const std::string* failed =
+                gemm_.computeTile(bases, tileOf(task), task + 1 < end ? &next : nullptr, scratch))
           failure = failed;
       }
     });
@@ -102,6 +108,7 @@ class GemmStep : public Step {
 std::unique_ptr<Step> makeGemmStep(const FusedKernel& kernel, StepContext& context) {
   std::optional<Product> product = asProduct(kernel);
   if (!product || kernel.parallelSize() / product->count(product->batch) < kMinSums) return nullptr;
+  if (auto step = makeWinogradStep(*product, context)) return step;
   orient(*product, context.target);
   return std::make_unique<GemmStep>(*product, numel(kernel.extents) >= kMinParallelProducts, context);
 }

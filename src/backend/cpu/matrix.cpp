@@ -54,9 +54,10 @@ KernelSource gemmSource(std::string text) {
 Matrix::Matrix(const Product& product, const Factor& factor, const Schedule& schedule)
     : dtype_(factor.dtype),
       slot_(slotOf(schedule, factor.form, factor.dtype)),
+      isLarge_(schedule.buffers[factor.form.buffer].bytes() >= kMinFetchedBytes),
       batchOffsets_(tabulate(product, factor.form, product.batch)),
-      own_{{product, factor.form, factor.axes}, tabulate(product, factor.form, factor.axes)},
-      depth_{{product, factor.form, product.depth}, tabulate(product, factor.form, product.depth)} {
+      own_(product, factor.form, factor.axes),
+      depth_(product, factor.form, product.depth) {
   for (const Form& guard : factor.guards) addGuard(product, factor, guard);
 }
 
@@ -89,6 +90,11 @@ void Matrix::requestPacking(PackMethod method, StepContext& context) {
   context.requests.push_back({digestOf(fmt::format("{} {}", call, name(dtype_))), print, &pack_});
 }
 
+Matrix::Table::Table(const Product& product, const Form& form, const AxisList& axes)
+    : runs(product, form, axes),
+      offsets(tabulate(product, form, axes)),
+      inner(runs.length == std::ssize(offsets) ? 1 : std::ssize(offsets) / product.extents[axes.front()]) {}
+
 Positions Matrix::Table::slice(Range range) const {
   return {.count = range.size(),
           .offsets = &offsets[range.begin],
@@ -105,6 +111,28 @@ void Matrix::packPanels(const char* start, Range own, Range depth, int64_t width
 
 void Matrix::packRows(const char* start, Range own, Range depth, int64_t stride, void* to) const {
   pack({start, own_.slice(own), depth_.slice(depth), outside_, to, stride, 0});
+}
+
+// A strip runs along the index with the smaller step. The other index makes one for each step of its
+// outermost axis, which for an image is a channel with all its taps.
+void Matrix::listBlock(const char* start, Range own, Range depth, FetchList& list) const {
+  constexpr int64_t kMaxGap = 1024;
+  constexpr int64_t kMaxWaste = 8;
+  if (!isLarge_) return;
+  const bool alongOwn = own_.runs.step == 1 || own_.runs.step == 2 || depth_.runs.step != 1;
+  const int64_t* const along = (alongOwn ? own_ : depth_).offsets.data();
+  const Table& across = alongOwn ? depth_ : own_;
+  const auto [run, lines] = alongOwn ? std::pair{own, depth} : std::pair{depth, own};
+  const int64_t top = lines.begin / across.inner * across.inner;
+  const int64_t count = ceilDivide(lines.end - top, across.inner);
+  const int64_t stride = count > 1 ? across.offsets[across.inner] : 0;
+  const int64_t bytes = elementSize(dtype_);
+  for (int64_t first = run.begin, last = first; first < run.end; first = ++last) {
+    while (last + 1 < run.end && std::abs(along[last + 1] - along[last]) <= kMaxGap) ++last;
+    const int64_t length = along[last] - along[first] + across.offsets[across.inner - 1] + 1;
+    if (length <= 0 || length * count > kMaxWaste * (last + 1 - first) * lines.size()) return;
+    list.add({start + (along[first] + across.offsets[top]) * bytes, stride * bytes, count, length * bytes});
+  }
 }
 
 const char* Matrix::start(char* const* bases, int64_t batch) const {

@@ -1,7 +1,7 @@
 // One factor of a matrix product: where its elements lie, and how to pack blocks of them.
 #pragma once
 
-#include "backend/cpu/abi.h"
+#include "backend/cpu/lookahead.h"
 #include "backend/cpu/step.h"
 #include "fuse/product.h"
 
@@ -49,8 +49,12 @@ class Matrix {
   /// Packs a row along the depth for each position of the matrix's own index.
   void packRows(const char* start, Range own, Range depth, int64_t stride, void* to) const;
 
+  /// Lists the memory that packing a block will read.
+  void listBlock(const char* start, Range own, Range depth, FetchList& list) const;
+
   /// The address that the offsets of one matrix of the batch count from.
   const char* start(char* const* bases, int64_t batch) const;
+  bool isLarge() const { return isLarge_; }
   const int64_t* ownOffsets() const { return own_.offsets.data(); }
 
  private:
@@ -59,7 +63,9 @@ class Matrix {
     Runs runs;
     std::vector<int64_t> offsets;
     std::vector<unsigned> guards;
+    int64_t inner;  ///< The positions in each step of the outermost axis.
 
+    Table(const Product& product, const Form& form, const AxisList& axes);
     Positions slice(Range range) const;
   };
 
@@ -68,6 +74,7 @@ class Matrix {
 
   DType dtype_;
   Slot slot_;
+  bool isLarge_;
   std::vector<int64_t> batchOffsets_;
   Table own_;
   Table depth_;

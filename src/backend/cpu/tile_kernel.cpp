@@ -30,9 +30,19 @@ TileKernel::TileKernel(const FusedKernel& kernel, const Layout& layout, StepCont
       rows_(kernel, layout.rows),
       columns_(kernel, layout.columns),
       tileStrides_(layout.tileStrides),
+      transposed_(layout.transposed),
       elementBytes_(kernel.forms.size(), 1) {
+  const Schedule& schedule = context.blueprint.schedule;
   for (const Instruction& instruction : kernel.code) {
-    if (instruction.isAccess()) elementBytes_[instruction.slot] = elementSize(instruction.dtype);
+    if (!instruction.isAccess()) continue;
+    const int slot = instruction.slot;
+    const Form& form = kernel.forms[slot];
+    elementBytes_[slot] = elementSize(instruction.dtype);
+    if (form.buffer >= 0 && schedule.buffers[form.buffer].kind != Buffer::Kind::Band &&
+        columns_.strides[0][slot] == 1 && rows_.strides[0][slot] != 0 &&
+        kernel.footprint(form) * elementBytes_[slot] >= kMinFetchedBytes) {
+      fetched_.emplace_back(slot, slotOf(schedule, form, instruction.dtype));
+    }
   }
   // Tune for the largest rectangle that has one stride in each direction.
   FusedKernel part = kernel;
@@ -46,27 +56,53 @@ TileKernel::TileKernel(const FusedKernel& kernel, const Layout& layout, StepCont
   step_.emplace(part, choice, context);
 }
 
-const std::string* TileKernel::run(char* const* bases, int64_t batch, Range rows, Range columns,
-                                   const char* tile) const {
-  thread_local std::vector<int64_t> threadShifts;
-  std::vector<int64_t>& shifts = threadShifts;
+template <class Visit>
+void TileKernel::forEachPart(int64_t batch, Range rows, Range columns, const Visit& visit) const {
+  thread_local Shape threadShifts;
+  Shape& shifts = threadShifts;
   for (int64_t top = rows.begin; top < rows.end; top = rows_.runEnd(top)) {
     for (int64_t left = columns.begin; left < columns.end; left = columns_.runEnd(left)) {
       shifts.assign(elementBytes_.size(), 0);
       batch_.addOffsets(batch, shifts.data());
       rows_.addOffsets(top, shifts.data());
       columns_.addOffsets(left, shifts.data());
-      if (tileStrides_)
-        shifts.back() =
-            (top - rows.begin) * tileStrides_->first + (left - columns.begin) * tileStrides_->second;
-      for (size_t slot = 0; slot < shifts.size(); ++slot) shifts[slot] *= elementBytes_[slot];
-      shifts.back() += reinterpret_cast<intptr_t>(tile);
       const std::array extents{std::min(rows_.runEnd(top), rows.end) - top,
                                std::min(columns_.runEnd(left), columns.end) - left};
-      if (const std::string* failure = step_->runPart(bases, shifts, extents)) return failure;
+      if (!visit(shifts, top, left, extents)) return;
     }
   }
-  return nullptr;
+}
+
+const std::string* TileKernel::run(char* const* bases, int64_t batch, Range rows, Range columns,
+                                   const char* tile) const {
+  if (transposed_) std::swap(rows, columns);
+  const std::string* failure = nullptr;
+  forEachPart(batch, rows, columns, [&](Shape& shifts, int64_t top, int64_t left, auto extents) {
+    if (tileStrides_)
+      shifts.back() =
+          (top - rows.begin) * tileStrides_->first + (left - columns.begin) * tileStrides_->second;
+    for (size_t slot = 0; slot < shifts.size(); ++slot) shifts[slot] *= elementBytes_[slot];
+    shifts.back() += reinterpret_cast<intptr_t>(tile);
+    failure = step_->runPart(bases, shifts, extents);
+    return failure == nullptr;
+  });
+  return failure;
+}
+
+void TileKernel::listRectangle(char* const* bases, int64_t batch, Range rows, Range columns,
+                               FetchList& list) const {
+  if (fetched_.empty()) return;
+  if (transposed_) std::swap(rows, columns);
+  forEachPart(batch, rows, columns, [&](const Shape& shifts, int64_t, int64_t, auto extents) {
+    for (const auto& [form, slot] : fetched_) {
+      const int64_t bytes = elementBytes_[form];
+      const intptr_t start =
+          reinterpret_cast<intptr_t>(bases[slot.base]) + slot.offset + shifts[form] * bytes;
+      list.add({reinterpret_cast<const char*>(start), rows_.strides[0][form] * bytes, extents[0],
+                extents[1] * bytes});
+    }
+    return true;
+  });
 }
 
 }  // namespace frit::cpu

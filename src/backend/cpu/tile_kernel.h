@@ -19,6 +19,7 @@ class TileKernel {
     int64_t maxColumns = 1;
     /// If set, the last form is not in the call's memory but in a tile, with these strides in elements.
     std::optional<std::pair<int64_t, int64_t>> tileStrides;
+    bool transposed = false;  ///< The rows that callers name are the columns here.
   };
 
   TileKernel(const FusedKernel& kernel, const Layout& layout, StepContext& context);
@@ -26,6 +27,9 @@ class TileKernel {
   /// `tile` holds the rectangle's first element. Returns null, or else the message of a check that failed.
   const std::string* run(char* const* bases, int64_t batch, Range rows, Range columns,
                          const char* tile) const;
+
+  /// Lists the parts of large tensors that `run` will touch.
+  void listRectangle(char* const* bases, int64_t batch, Range rows, Range columns, FetchList& list) const;
 
  private:
   /// One index, as axes that the forms do not let merge. The innermost is first.
@@ -39,11 +43,18 @@ class TileKernel {
     void addOffsets(int64_t position, int64_t* offsets) const;
   };
 
+  /// Calls `visit(shifts, top, left, extents)` for each part of a rectangle that has one stride in each
+  /// direction, until it returns false. The shifts count elements, and there is one for each form.
+  template <class Visit>
+  void forEachPart(int64_t batch, Range rows, Range columns, const Visit& visit) const;
+
   Digits batch_;
   Digits rows_;
   Digits columns_;
   std::optional<std::pair<int64_t, int64_t>> tileStrides_;
-  Shape elementBytes_;  ///< By form.
+  bool transposed_;
+  Shape elementBytes_;                         ///< By form.
+  std::vector<std::pair<int, Slot>> fetched_;  ///< The forms that are worth prefetching.
   std::optional<LoopStep> step_;
 };
 

@@ -30,6 +30,23 @@ struct Packing {
   i64 panelStride;  ///< 0 to keep the lines whole instead of cutting them into panels.
 };
 
+/// Evenly spaced pieces of memory. All sizes count bytes.
+struct Strips {
+  const char* start;
+  i64 stride;
+  i64 count;
+  i64 length;
+};
+
+/// Memory that will be needed after a product. The core asks for it a line at a time between its
+/// multiplications, since a burst of prefetches would stall it as long as the misses do.
+struct Lookahead {
+  Strips* next;  ///< The core takes what it has fetched off these.
+  Strips* end;
+  i64 linesPerTile;
+  i64 done;  ///< Of the first strip.
+};
+
 /// Multiplies `rows` by `depth` elements on the left with `depth` by `columns` on the right. It may write up
 /// to a whole register tile beyond the last row and column.
 struct BlockProduct {
@@ -42,7 +59,9 @@ struct BlockProduct {
   i64 depth;
   void* sums;
   i64 sumStride;
-  bool adds;  ///< The sums already hold those of earlier blocks.
+  bool adds;         ///< The sums already hold those of earlier blocks.
+  bool fetchesRows;  ///< The left matrix may not be in the cache.
+  Lookahead* lookahead;
 };
 
 using PackFunction = void(const Packing& packing);

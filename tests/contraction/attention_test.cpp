@@ -1,0 +1,87 @@
+#include <doctest/doctest.h>
+
+#include "contraction/trial.h"
+#include "runtime/inspect.h"
+#include "support/tensors.h"
+
+namespace frit::test {
+namespace {
+
+constexpr const char* kAttention = "aten::scaled_dot_product_attention";
+
+/// Returns the result, and the weights between the two products.
+std::pair<Value, Value> attendByProducts(Graph& graph, const Value& query, const Value& key,
+                                         const Value& value) {
+  const Value scores = graph.call("aten::matmul", {query, graph.call("aten::transpose", {key, -2, -1})});
+  const Value weights = graph.call("aten::softmax", {scores * 0.125, -1});
+  return {graph.call("aten::matmul", {weights, value}), weights};
+}
+
+}  // namespace
+
+TEST_CASE("attention of random sizes and strides agrees with the interpreter") {
+  const FusionCompiler compiler;
+  for (uint64_t seed = 0; seed < 2; ++seed) {
+    Trial trial(seed);
+    // Several bands of queries, and then several blocks of keys.
+    for (const Shape& lengths : {Shape{trial.between(100, 130), trial.between(17, 40)},
+                                 Shape{trial.between(8, 12), trial.between(520, 600)}, Shape{13, 32}}) {
+      const int64_t width = trial.between(5, 12);
+      const Value query = trial.scattered({2, lengths[0], width});
+      const Value key = trial.scattered({2, lengths[1], width});
+      const Value value = trial.scattered({2, lengths[1], trial.between(5, 20)});
+      trial.graph.output(attendByProducts(trial.graph, query, key, value).first);
+    }
+    const CounterDelta attentions("cpu::attention");
+    trial.check(compiler, {});
+    CHECK(attentions() == 3);
+  }
+}
+
+TEST_CASE("attention takes masks, causality and shared heads") {
+  Trial trial(0);
+  Graph& graph = trial.graph;
+  const auto input = [&](int64_t heads, int64_t length) { return trial.input({2, heads, length, 8}); };
+  graph.output(graph.call(kAttention, {input(2, 21), input(2, 21), input(2, 21), std::nullopt, 0.0, true}));
+  graph.output(graph.call(kAttention, {input(2, 9), input(2, 32), input(2, 32), trial.input({2, 1, 9, 32})}));
+  graph.output(graph.call(kAttention,
+                          {input(4, 10), input(2, 19), input(2, 19), std::nullopt, 0.0, false, 0.5, true}));
+  const CounterDelta attentions("cpu::attention");
+  trial.check(FusionCompiler(), {});
+  CHECK(attentions() == 3);
+}
+
+TEST_CASE("attention weights that are a result are stored whole") {
+  Trial trial(0);
+  const auto input = [&] { return trial.input({2, 20, 16}); };
+  const auto [result, weights] = attendByProducts(trial.graph, input(), input(), input());
+  trial.graph.output(result);
+  trial.graph.output(weights);
+  trial.check(FusionCompiler(), {});
+}
+
+TEST_CASE("attention may write its result over its keys") {
+  Trial trial(0);
+  const auto input = [&] { return trial.input({2, 200, 16}); };
+  trial.graph.output(trial.graph.call(kAttention, {input(), input(), input()}));
+  const auto fusion = getOrCompile(trial.graph, trial.inputs);
+  const Tensor expected = fusion->run(trial.inputs)[0];
+  fusion->launch(trial.inputs, {trial.inputs[1]});
+  CHECK(difference(trial.inputs[1], expected) == "");
+}
+
+TEST_CASE("attention's workspace does not grow with the square of the length") {
+  Graph fused;
+  fused.output(fused.call(kAttention, {fused.input("q"), fused.input("k"), fused.input("v")}));
+  Graph products;
+  products.output(
+      attendByProducts(products, products.input("q"), products.input("k"), products.input("v")).first);
+  for (const Graph& graph : {fused, products, workloadGraph("einsum_attention")}) {
+    for (const int64_t length : {1000, 100'000}) {
+      const Tensor x = Tensor::empty({1, 2, length, 16}, DType::Float32);
+      CHECK(inspect(FusionCompiler(), graph, {x, x, x}, Device::cpu(), "").workspaceBytes <= 8 * length);
+    }
+  }
+}
+
+}  // namespace frit::test
