@@ -41,7 +41,7 @@ def test_dynamic_shapes(dynamic):
 
 
 def test_a_changing_float():
-    fast, x = compiled(lambda x, scale: x * scale), torch.randn(8)
+    fast, x = compiled(lambda x, scale: x * scale, mode="max-autotune"), torch.randn(8)
     with on_frit():
         for scale in (0.1, 0.2, 0.3):
             assert_same(fast(x, scale), x * scale)

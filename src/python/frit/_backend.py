@@ -79,8 +79,13 @@ def _compile(module: GraphModule, examples: Sequence[Any], freeze: bool = False)
 
 
 def backend(
-    module: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None
+    module: GraphModule,
+    examples: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
+    """`mode` tunes Inductor, and changes nothing here."""
     options = dict(options or {})
     freeze = bool(options.pop("freeze", False))
     if options:

@@ -1,9 +1,11 @@
 """One run of ops from a torch.compile graph, as a callable that launches one fusion."""
 
+import functools
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
@@ -39,6 +41,7 @@ class Part:
         self._inputs, self._body, self._outputs, self._symbols = inputs, body, outputs, symbols
         self._pinned = [node in frozen for node in inputs]
         self._compiler = FusionCompiler() if any(self._pinned) else None
+        self._latest: tuple[list[Any], Graph] | None = None  # the graph, and the inputs that it suits
         self._dispatcher = Dispatcher(self._specialize, self._pinned, [], [])
 
     def __call__(self, *args: Any) -> Any:
@@ -59,28 +62,37 @@ class Part:
         return results[0] if len(results) == 1 else results
 
     def _specialize(self, *args: Any) -> Launcher:
+        """Runs for each new set of sizes, so for each token that a language model generates."""
+        inputs, sizes = args[: len(self._inputs)], args[len(self._inputs) :]
+        free = [argument for argument, is_pinned in zip(inputs, self._pinned) if not is_pinned]
+        passed = [argument for argument in free if isinstance(argument, torch.Tensor)]
+        numbers = [argument for argument in free if not isinstance(argument, torch.Tensor)]
+        key = [
+            (argument.data_ptr(), argument.shape, argument.stride()) if is_pinned else type(argument)
+            for argument, is_pinned in zip(inputs, self._pinned)
+        ]
+        latest = self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._write_graph(inputs)
+        bindings = {symbol: sympy.Integer(size) for symbol, size in zip(self._symbols, sizes)}
+        evaluate = functools.cache(lambda expression: int(expression.xreplace(bindings)))
+        layouts = [_layout(node.meta["val"], evaluate) for node in self._outputs]
+        finish = None if len(layouts) == 1 else lambda outputs, args, kwargs: outputs
+        return make_launcher(self._compiler, latest[1], passed, numbers, layouts, finish)
+
+    def _write_graph(self, inputs: Sequence[Any]) -> Graph:
+        """The graph takes the tensors first, and then the numbers."""
         graph = Graph()
         values: dict[Node, Any] = {}
-        passed, numbers = [], []
-        for node, argument, is_pinned in zip(self._inputs, args, self._pinned):
+        for node, argument, is_pinned in zip(self._inputs, inputs, self._pinned):
             if isinstance(argument, torch.Tensor):
                 values[node] = graph.input(node.name)
                 if is_pinned:
                     graph.bind(node.name, argument)
-                else:
-                    passed.append(argument)
-        for node, argument in zip(self._inputs, args):
+        declare = {bool: graph.bool_input, int: graph.int_input, float: graph.float_input}
+        for node, argument in zip(self._inputs, inputs):
             if node not in values:
-                declare = {bool: graph.bool_input, int: graph.int_input, float: graph.float_input}
                 values[node] = declare[type(argument)](node.name)
-                numbers.append(argument)
-        self._write_body(graph, values)
-        bindings = dict(zip(self._symbols, args[len(self._inputs) :]))
-        layouts = [_layout(node.meta["val"], bindings) for node in self._outputs]
-        finish = None if len(layouts) == 1 else lambda outputs, args, kwargs: outputs
-        return make_launcher(self._compiler, graph, passed, numbers, layouts, finish)
-
-    def _write_body(self, graph: Graph, values: dict[Node, Any]) -> None:
         for node in self._body:
             op: Any = node.target
             if op is operator.getitem:
@@ -91,6 +103,7 @@ class Part:
             values[node] = results if isinstance(result, list | tuple) else results[0]
         for node in self._outputs:
             graph.output(values[node])
+        return graph
 
 
 def _is_plain(argument: Any) -> bool:
@@ -102,8 +115,8 @@ def _is_plain(argument: Any) -> bool:
     return True
 
 
-def _layout(fake: torch.Tensor, bindings: dict[Any, int]) -> Layout:
-    def evaluate(numbers: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(int(n.node.expr.subs(bindings)) if isinstance(n, torch.SymInt) else n for n in numbers)
+def _layout(fake: torch.Tensor, evaluate: Callable[[Any], int]) -> Layout:
+    def concrete(numbers: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(evaluate(n.node.expr) if isinstance(n, torch.SymInt) else n for n in numbers)
 
-    return Layout(evaluate(fake.shape), evaluate(fake.stride()), fake.dtype, fake.device)
+    return Layout(concrete(fake.shape), concrete(fake.stride()), fake.dtype, fake.device)

@@ -14,10 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ._core import Error, Graph, Value
 from ._decompositions import decompositions
 from ._launch import progress
-from ._ops import add_call, check_tensor, refusal, tensors_in, type_of
+from ._ops import KNOWN, add_call, check_tensor, refusal, tensors_in, type_of
 
 aten = torch.ops.aten
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # It would tie a fake view of a weight to the real weight, and count a traced write as a real one.
 _VIEW_TRACKING = torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
 
@@ -122,7 +123,14 @@ class Trace(TorchDispatchMode):
 
     def _decompose(self, op: OpOverload, args: Any, kwargs: Any, reason: str) -> Any:
         with self:
-            result = decompositions().get(op, op.decompose)(*args, **kwargs)
+            if op in decompositions():
+                result = decompositions()[op](*args, **kwargs)
+            elif op._schema.name not in KNOWN:
+                result = op.decompose(*args, **kwargs)
+            elif torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
+                result = op._op_dk(_COMPOSITE, *args, **kwargs)  # eager's own steps, not an imitation of them
+            else:
+                result = NotImplemented
         if result is NotImplemented:
             raise Error(reason)
         return result
