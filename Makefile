@@ -8,10 +8,12 @@ AREAS ?=
 VENV ?= build-python/venv
 # Options for tests/python/opinfo.py.
 OPINFO_FLAGS ?=
+# Options for tools/bench, such as --device cuda.
+BENCH_FLAGS ?=
 
 .DEFAULT_GOAL := frit
 .PHONY: frit setup demo test install format lint sanitize sanitize-short fuzz clean
-.PHONY: python-env python test-python test-models test-opinfo
+.PHONY: python-env python test-python test-models test-opinfo bench soak
 
 # $(call configure,FOLDER,OPTIONS) and $(call build,FOLDER,TARGETS)
 configure = CMAKE_GENERATOR="$$(command -v ninja >/dev/null && echo Ninja || echo Unix Makefiles)" \
@@ -45,7 +47,7 @@ python = PYTHONPATH=build/python $(VENV)/bin/python
 build-python/%.installed: pyproject.toml
 	@tools/setup.sh python
 	test -x $(VENV)/bin/uv || { python3 -m venv $(VENV) && $(VENV)/bin/pip install --quiet uv; }
-	echo triton >build-python/excluded.txt
+	echo $(if $(filter bench,$*),,triton) >build-python/excluded.txt
 	$(VENV)/bin/uv pip install --quiet --python $(VENV) --group $* --excludes build-python/excluded.txt
 	touch $@
 
@@ -64,6 +66,15 @@ test-models: python $(call packages,models)
 
 test-opinfo: python
 	$(python) tests/python/opinfo.py $(OPINFO_FLAGS)
+
+bench: python $(call packages,bench)
+	$(call build,build,frit_cli)
+	$(python) -m tools.bench $(BENCH_FLAGS)
+
+soak: setup
+	$(call configure,build)
+	$(call build,build,runtime_tests)
+	build/bin/runtime_tests --no-skip --test-case='soak*'
 
 install: setup
 	@$(MAKE) --no-print-directory frit

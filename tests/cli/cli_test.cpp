@@ -191,6 +191,17 @@ TEST_CASE_FIXTURE(Workspace, "explain") {
   CHECK(succeed("explain graph.ir x.npy y.npy --dot").out.starts_with("digraph"));
 }
 
+#ifdef __x86_64__
+TEST_CASE_FIXTURE(Workspace, "the LSTM cell disassembles to vector code in single precision") {
+  const std::string listing =
+      succeed("run " FRIT_SOURCE_DIR "/tools/bench/graphs/lstm_cell.ir", "FRIT_DEBUG=1 FRIT_CXXFLAGS=").err;
+  const std::string code = listing.substr(listing.find("Disassembly of section .text"));
+  CHECK(holds(code, "divps "));
+  for (const char* absent : {"divss ", "mulss ", "cvtps2pd ", "cvtss2sd ", "mulpd ", "\tcall "})
+    CHECK_MESSAGE(!holds(code, absent), absent);
+}
+#endif
+
 TEST_CASE_FIXTURE(Workspace, "bench") {
   const auto report = nlohmann::json::parse(succeed("bench graph.ir --json").out);
   CHECK(report["bytes"] == 36);

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-SUITES = ["large", "small", "other", "growth", "models"]
+SUITES = ["large", "small", "other", "overheads", "growth", "models"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     import torch
     from torch._inductor import cpu_vec_isa
 
-    from . import kernels, models, others, report, timing  # noqa: F401
+    from . import kernels, models, others, overheads, report, timing  # noqa: F401
     from .workloads import WORKLOADS
 
     on_cpu = options.device == "cpu"
@@ -61,6 +61,12 @@ def run(options: argparse.Namespace) -> None:
             mean = geometric_mean(row.speedup for row in rows[suite] if WORKLOADS[row.name].area == area)
             print(f"Geometric mean, {area}: {mean:.2f}\n")
             compiles["A further workload (median)"] = rows[suite]
+    if "overheads" in options.suites:
+        print(f"A launch from C++: {overheads.launch_seconds(options.device) * 1e9:.0f} ns\n")
+        for name in chosen(["lstm_cell", "adam_step", "masked_softmax", "nbody_forces"]):
+            print(
+                f"Planning {name}: {overheads.planning_seconds_per_op(name) * 1e6:.1f} microseconds per op\n"
+            )
     for name in (
         chosen(["bias_gelu", "add_layer_norm", "column_sums"])
         if "growth" in options.suites and on_cpu
