@@ -63,7 +63,7 @@ TEST_CASE("reshapes leave affine offsets") {
   const Index flat = Index::variable(0, 24);
   CHECK(linearize(delinearize(flat, {2, 3, 4}), {12, 4, 1}) == flat);
 
-  const Index transposed = linearize(delinearize(flat, {2, 3, 4}), {1, 8, 2});
+  const Index transposed = linearize(delinearize(flat, {2, 3, 4}), {1, 2, 6});
   Axes axes{{24}, {false}};
   const Index refined = substitute(transposed, axes.refine({transposed}));
   CHECK(std::ranges::is_permutation(axes.extents, Shape{2, 3, 4}));

@@ -15,6 +15,7 @@ void checkAgainstSlices(const Tensor& x, const std::function<Value(Graph&, const
   Graph graph;
   graph.output(graph.call("aten::contiguous", {step(graph, graph.input("x"))}));
   const auto fusion = getOrCompile(graph, {x});
+  INFO(fusion->explain());
   REQUIRE(fusion->source().find("prefetchSpan<") != std::string::npos);
   const Tensor whole = fusion->run({x})[0];
   std::vector<int64_t> sizes = x.sizes();

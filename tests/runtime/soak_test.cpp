@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <filesystem>
@@ -109,8 +110,8 @@ TEST_CASE("soak: 100,000 calls with changing shapes and 3,000 graphs stay within
       }
     }
     const Usage usage(cache.path());
-    MESSAGE(end - 2, " graphs: ", usage.residentBytes >> 20, " MiB resident, ", usage.mappings, " mappings, ",
-            usage.descriptors, " descriptors, ", usage.cacheBytes >> 20, " MiB on disk");
+    MESSAGE((end - 2), " graphs: ", (usage.residentBytes >> 20), " MiB resident, ", usage.mappings,
+            " mappings, ", usage.descriptors, " descriptors, ", (usage.cacheBytes >> 20), " MiB on disk");
     return usage;
   };
   const Usage full = runGraphs(2, 1502);  // All caches in memory are full by then.

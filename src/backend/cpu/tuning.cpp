@@ -129,7 +129,8 @@ void markPrefetched(const FusedKernel& kernel, const AxisRoles& axes, Tuning& tu
     const auto sharesLines = [&](const Instruction* other) {
       const Form& near = kernel.forms[other->slot];
       return near.buffer == form.buffer && near.strides == form.strides &&
-             std::abs(near.offset - form.offset) * elementSize(access.dtype) < 64;
+             std::abs(near.offset - form.offset) <
+                 std::min(64 / elementSize(access.dtype), extentAlong(kernel, axes.lane));
     };
     if (std::ranges::any_of(streams, sharesLines)) continue;
     bytes += kernel.footprint(form) * std::max(slot.stride, 1) * elementSize(access.dtype);
