@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -25,42 +26,63 @@ Expr withOperands(const Expr& node, const std::array<Expr, 3>& operands, const E
   return Expr(std::make_shared<const Node>(std::move(copy)));
 }
 
+using Compared = std::set<std::pair<const Node*, const Node*>>;
+
+/// A pair that comes up again was equal, or the search would have ended there.
+bool sameNodes(const Expr& a, const Expr& b, Compared& compared) {
+  if (a.node() == b.node()) return true;
+  if (!a || !b || a->op != b->op || a.dtype() != b.dtype() || a->value != b->value || a->stage != b->stage)
+    return false;
+  if (a->operands[1] && !compared.emplace(a.node().get(), b.node().get()).second) return true;
+  const auto sameParts = [&](const Expr& x, const Expr& y) { return sameNodes(x, y, compared); };
+  return std::ranges::equal(a->operands, b->operands, sameParts) &&
+         std::ranges::equal(indicesOf(a), indicesOf(b), sameParts);
+}
+
 int precedence(Op op) {
   if (op == Op::Mul || op == Op::Div || op == Op::Rem) return 3;
   if (op == Op::Add || op == Op::Sub) return 2;
   return isComparison(op) ? 1 : 0;
 }
 
-std::string listText(const Exprs& values) {
-  std::vector<std::string> parts;
-  for (const Expr& value : values) {
-    if (value) parts.push_back(text(value));
+/// A formula that shares its parts can be exponentially longer as text, so the rest of a long one is "...".
+class TextWriter {
+ public:
+  /// In parentheses if its operator binds less tightly than `context`.
+  std::string within(const Expr& root, int context = 0) {
+    if (--nodesLeft_ < 0) return "...";
+    const auto& [a, b, c] = root->operands;
+    if (root->op <= Op::Parameter) {
+      if (root.dtype() == DType::Float64) return fmt::format("{}", root->value.real());
+      if (isFloating(root.dtype())) return fmt::format("{}", static_cast<float>(root->value.real()));
+      return std::to_string(root->value.integer());
+    }
+    if (root->op == Op::Load) {
+      const SymbolRef symbol = symbolOf(root);
+      if (symbol->role != Symbol::Role::Buffer) return symbol->name;
+      const std::string element = fmt::format("{}[{}]", symbol->name, list(indicesOf(root)));
+      return a ? fmt::format("({} ? {} : 0)", within(a), element) : element;
+    }
+    if (root->op == Op::Cast) return fmt::format("{}({})", name(root.dtype()), within(a));
+    const char* infix = root->op == Op::Rem ? "%" : facts(root->op).infix;
+    if (infix == nullptr || !b) return fmt::format("{}({})", facts(root->op).name, list({a, b, c}));
+    const int own = precedence(root->op);
+    const std::string left = within(a, std::max(own, 1));
+    const std::string joined = fmt::format("{} {} {}", left, infix, within(b, own + 1));
+    return own < context ? "(" + joined + ")" : joined;
   }
-  return fmt::format("{}", fmt::join(parts, ", "));
-}
 
-/// In parentheses if its operator binds less tightly than `context`.
-std::string textWithin(const Expr& root, int context) {
-  const auto& [a, b, c] = root->operands;
-  if (root->op <= Op::Parameter) {
-    if (root.dtype() == DType::Float64) return fmt::format("{}", root->value.real());
-    if (isFloating(root.dtype())) return fmt::format("{}", static_cast<float>(root->value.real()));
-    return std::to_string(root->value.integer());
+ private:
+  std::string list(const Exprs& values) {
+    std::vector<std::string> parts;
+    for (const Expr& value : values) {
+      if (value) parts.push_back(within(value));
+    }
+    return fmt::format("{}", fmt::join(parts, ", "));
   }
-  if (root->op == Op::Load) {
-    const SymbolRef symbol = symbolOf(root);
-    if (symbol->role != Symbol::Role::Buffer) return symbol->name;
-    const std::string element = fmt::format("{}[{}]", symbol->name, listText(indicesOf(root)));
-    return a ? fmt::format("({} ? {} : 0)", text(a), element) : element;
-  }
-  if (root->op == Op::Cast) return fmt::format("{}({})", name(root.dtype()), text(a));
-  const char* infix = root->op == Op::Rem ? "%" : facts(root->op).infix;
-  if (infix == nullptr || !b) return fmt::format("{}({})", facts(root->op).name, listText({a, b, c}));
-  const int own = precedence(root->op);
-  const std::string joined =
-      fmt::format("{} {} {}", textWithin(a, std::max(own, 1)), infix, textWithin(b, own + 1));
-  return own < context ? "(" + joined + ")" : joined;
-}
+
+  int nodesLeft_ = 1000;
+};
 
 }  // namespace
 
@@ -135,10 +157,8 @@ bool isInvariant(const Expr& root) {
 }
 
 bool same(const Expr& a, const Expr& b) {
-  if (a.node() == b.node()) return true;
-  return a && b && a->op == b->op && a.dtype() == b.dtype() && a->value == b->value && a->stage == b->stage &&
-         std::ranges::equal(a->operands, b->operands, same) &&
-         std::ranges::equal(indicesOf(a), indicesOf(b), same);
+  Compared compared;
+  return sameNodes(a, b, compared);
 }
 
 Expr rewrite(const Expr& root, const std::function<Expr(const Expr&)>& change) {
@@ -166,6 +186,6 @@ Expr substitute(const Expr& root, const Bindings& bindings) {
   });
 }
 
-std::string text(const Expr& root) { return textWithin(root, 0); }
+std::string text(const Expr& root) { return TextWriter().within(root); }
 
 }  // namespace frit::loopnest

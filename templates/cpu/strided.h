@@ -37,12 +37,13 @@ FRIT_INLINE void storeStrided(E* p, i64 stride, V x, i64 count) {
   }
 }
 
-// Runs the gather instruction for offsets of type O and elements of type E.
-#define FRIT_GATHER(operands, ...)                                                               \
-  if constexpr (sizeof(Lane<O>) == 4 && sizeof(E) == 4) asm("vgatherdps " operands __VA_ARGS__); \
-  if constexpr (sizeof(Lane<O>) == 4 && sizeof(E) == 8) asm("vgatherdpd " operands __VA_ARGS__); \
-  if constexpr (sizeof(Lane<O>) == 8 && sizeof(E) == 4) asm("vgatherqps " operands __VA_ARGS__); \
-  if constexpr (sizeof(Lane<O>) == 8 && sizeof(E) == 8) asm("vgatherqpd " operands __VA_ARGS__);
+// Runs the gather instruction for offsets of type O and elements of type E. Unless it is volatile, g++ moves
+// it out of a loop that stores to the memory which it reads.
+#define FRIT_GATHER(operands, ...)                                                                        \
+  if constexpr (sizeof(Lane<O>) == 4 && sizeof(E) == 4) asm volatile("vgatherdps " operands __VA_ARGS__); \
+  if constexpr (sizeof(Lane<O>) == 4 && sizeof(E) == 8) asm volatile("vgatherdpd " operands __VA_ARGS__); \
+  if constexpr (sizeof(Lane<O>) == 8 && sizeof(E) == 4) asm volatile("vgatherqps " operands __VA_ARGS__); \
+  if constexpr (sizeof(Lane<O>) == 8 && sizeof(E) == 8) asm volatile("vgatherqpd " operands __VA_ARGS__);
 
 /// p[offsets] where the mask is set, and 0 elsewhere.
 template <class V, class E, class O, class M>

@@ -159,6 +159,26 @@ TEST_CASE("reductions take initial values, and any rank") {
   CHECK(*out[3].data<int64_t>() == 4);
 }
 
+TEST_CASE("a formula that shares its parts is not expanded") {
+  const te::BufHandle a("a", {8}, DType::Int64);
+  const te::LoopNest nest({te::Compute("hashed", {8}, [&](VarHandle i) {
+    te::ExprHandle position = i;
+    te::ExprHandle value = a.load(i);
+    for (int round = 0; round < 64; ++round) {
+      position = position ^ (position >> 1);
+      value = value + value - value;
+    }
+    return a.load(position) + value;
+  })});
+  CHECK(nest.str().size() < 10000);
+  const Tensor in = smallNumbers({8}, DType::Int64);
+  const Tensor out = smallNumbers({8}, DType::Int64, 2);
+  te::LoopNest split = nest;
+  split.vectorize(split.splitWithTail(split.getAllLoops()[0], 4).inner);
+  split.compile({a})->launch({in}, {out});
+  for (int k = 0; k < 8; ++k) CHECK(out.data<int64_t>()[k] == 2 * in.data<int64_t>()[k]);
+}
+
 TEST_CASE("a reducer's total is checked when it is an index") {
   const te::BufHandle next("next", {3}, DType::Int64);
   const te::Reducer follow(0, [&](auto total, auto /*term*/) { return next.load(total); });
@@ -172,6 +192,19 @@ TEST_CASE("a reducer's total is checked when it is an index") {
   links[0] = -1;
   CHECK_ERROR(kernel->launch({in}, {out}), "index out of range");
   CHECK(growthOf("compiler_runs", [&] { nest.compile({next}); }) == 0);
+}
+
+TEST_CASE("a gather sees each new value of a temporary") {
+  const te::BufHandle a("a", {40, 8}, DType::Float32);
+  const te::Tensor halves = te::Compute("halves", {40, 8}, [&](auto i, auto j) { return a.load(i, j / 2); });
+  te::LoopNest nest({halves});
+  const te::ForHandle column = nest.getLoopStmtsFor(halves)[1];
+  nest.cacheAccesses(a, "row", column);
+  nest.vectorize(column);
+  const Tensor in = smallNumbers({40, 8});
+  const Tensor out = smallNumbers({40, 8}, DType::Float32, 2);
+  nest.compile({a})->launch({in}, {out});
+  for (int k = 0; k < 320; k += 3) CHECK(out.data<float>()[k] == in.data<float>()[k / 8 * 8 + k % 8 / 2]);
 }
 
 TEST_CASE("vectors serve every dtype, strides, gathers and checks") {
