@@ -205,7 +205,7 @@ FRIT_API Reducer Dot();
 FRIT_API Tensor Compute(const std::string& name, const std::vector<ExprHandle>& dims, const Body& body,
                         const BufOptions& options = {});
 /// `body` takes the indices of `dims` and then those of `reduceDims`. The result has the body's dtype, but
-/// half types accumulate in Float32, narrow integers in Int32, and a Sum of Bool in Int64.
+/// it is Float32 for half types, Int32 for narrow integers, and Int64 for a Sum of Bool.
 FRIT_API Tensor Reduce(const std::string& name, const std::vector<ExprHandle>& dims, const Reducer& reducer,
                        const Body& body, const std::vector<ExprHandle>& reduceDims,
                        const BufOptions& options = {});

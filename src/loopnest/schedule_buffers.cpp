@@ -174,6 +174,12 @@ NewBuffer computeAt(Nest& nest, const SymbolRef& tensor, int64_t id) {
   const std::vector<Access> accesses = accessesTo(tensor, nest.root, loop);
   if (std::ranges::any_of(accesses, &Access::writes))
     fail("{} is computed inside that loop already", tensor->name);
+  // The loop may be one that copies a reduction's partial results.
+  for (const Access& write : accessesTo(tensor, nest.root, nest.root)) {
+    for (const Access& load : accesses) {
+      if (mayPrecede(load, write)) refuse("the loop reads the tensor before it is complete", load, write);
+    }
+  }
   const Window window(tensor, regionOf(tensor, accesses, loop, true), tensor->name + "_part");
   window.redirect(loop);
 

@@ -1,4 +1,4 @@
-// Nests and custom ops through NVRTC, which needs no GPU.
+// Nests and custom ops through NVRTC, which needs no GPU. tests/cuda/nest_test.cpp runs some.
 #ifdef FRIT_WITH_CUDA
 #include "loopnest/handles.h"
 #include "runtime/cuda_nest.h"

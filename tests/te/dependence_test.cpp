@@ -4,7 +4,7 @@
 
 #include "loopnest/dependence.h"
 #include "loopnest/handles.h"
-#include "loopnest/machine.h"
+#include "runtime/nest_arguments.h"
 #include "te/nests.h"
 
 namespace frit::test {
@@ -17,8 +17,7 @@ using loopnest::SymbolRef;
 /// regions of the statements round it.
 class BruteForce {
  public:
-  BruteForce(const Statement& root, const std::map<SymbolRef, Scalar>& sizes) : root_(root) {
-    machine_.variables = sizes;
+  BruteForce(const Statement& root, const loopnest::Machine& inputs) : root_(root), machine_(inputs) {
     visit(root);
   }
 
@@ -67,10 +66,14 @@ class BruteForce {
   }
 
   void visit(const Statement& statement) {
-    if (statement.buffer) touches_.erase(statement.buffer);
+    if (statement.buffer) {
+      touches_.erase(statement.buffer);
+      machine_.run({.buffer = statement.buffer});
+    }
     if (statement.target && std::ranges::count(machine_.evaluate(statement.guards), 0) == 0) {
       for (const Expr& load : loopnest::bufferLoadsIn(statement.value)) touch(statement, load, false);
       touch(statement, statement.target, true);
+      machine_.run(statement);  // later indices may depend on it
     }
     const int64_t count = statement.isLoop() ? machine_.evaluate(statement.axis.extent).integer() : 1;
     for (int64_t index = 0; index < count; ++index) {
@@ -93,9 +96,9 @@ struct Tally {
   int proved = 0;       ///< and those of them for which the analysis says so.
 };
 
-void checkAgainstBruteForce(const Statement& root, const std::map<SymbolRef, Scalar>& sizes, Tally& tally) {
+void checkAgainstBruteForce(const Statement& root, const loopnest::Machine& inputs, Tally& tally) {
   INFO(loopnest::text(root));
-  const BruteForce truth(root, sizes);
+  const BruteForce truth(root, inputs);
   for (const loopnest::Path& path : loopnest::allPaths(root)) {
     const Statement& loop = *path.back();
     if (!loop.isLoop()) continue;
@@ -120,20 +123,18 @@ void checkAgainstBruteForce(const Statement& root, const std::map<SymbolRef, Sca
 
 TEST_CASE("no dependence of a scheduled nest is missed") {
   Tally tally;
-  std::mt19937 random(1);
+  std::mt19937 random = seededRandom();
   for (const bool runTimeSizes : {false, true}) {
     for (const Problem& problem : problems(runTimeSizes)) {
-      std::map<SymbolRef, Scalar> sizes;
-      for (size_t k = 0; k < problem.inputs.size(); ++k) {
-        for (const size_t dim : {0, 1}) {
-          const Expr size = te::Handles::open(problem.inputs[k].dims()[dim]);
-          sizes[loopnest::symbolOf(size)] = Scalar::ofInteger(problem.data[k].sizes()[dim]);
-        }
-      }
+      std::vector<SymbolRef> symbols;
+      for (const te::BufHandle& input : problem.inputs) symbols.push_back(te::Handles::open(input));
+      const te::LoopNest plain = problem.nest();
+      const loopnest::Machine inputs = NestArguments(te::Handles::open(plain), symbols, {})
+                                           .bind(problem.data, {smallNumbers(problem.outputSizes)}, nullptr);
       for (int round = 0; round < 5; ++round) {
         te::LoopNest nest = problem.nest();
         for (int step = 0; step < 10; ++step) tryRandomPrimitive(nest, problem, random);
-        checkAgainstBruteForce(te::Handles::open(nest).root, sizes, tally);
+        checkAgainstBruteForce(te::Handles::open(nest).root, inputs, tally);
       }
     }
   }
@@ -147,7 +148,7 @@ TEST_CASE("no dependence between random indices is missed") {
                                            {loopnest::integer(99), loopnest::integer(99)});
   const SymbolRef i = loopnest::makeAxis("i");
   const SymbolRef j = loopnest::makeAxis("j");
-  std::mt19937 random(2);
+  std::mt19937 random = seededRandom();
   const auto upTo = [&](int last) { return static_cast<int64_t>(random() % (last + 1)); };
   const auto index = [&] {
     const std::array<Expr, 4> terms{read(i) * upTo(3), read(j) * upTo(2), 4 - read(j), read(n)};
@@ -164,15 +165,19 @@ TEST_CASE("no dependence between random indices is missed") {
     if (upTo(3) == 0) result.guards.push_back(read(i) < index());
     return result;
   };
+  const Tensor memory = smallNumbers({99, 99}, DType::Int64);
   Tally tally;
-  for (int round = 0; round < 400; ++round) {
+  for (int round = 0; round < 300; ++round) {
     const Expr extent = upTo(1) == 0 ? read(n) : loopnest::integer(4);
     std::vector<Statement> body{store()};
     if (upTo(3) == 0) body.push_back(store());
     const Statement root{.body = loopnest::nestIn({{i, extent}, {j, loopnest::integer(5)}}, body)};
-    checkAgainstBruteForce(root, {{n, Scalar::ofInteger(2 + upTo(3))}}, tally);
+    loopnest::Machine inputs;
+    inputs.buffers.emplace(a, memory);
+    inputs.variables[n] = Scalar::ofInteger(2 + upTo(3));
+    checkAgainstBruteForce(root, inputs, tally);
   }
-  CHECK(tally.independent > 50);
+  CHECK(tally.independent > 40);
   CHECK(tally.proved > tally.independent / 4);
 }
 

@@ -1,5 +1,6 @@
 #include "te/nests.h"
 
+#include <cstdlib>
 #include <cstring>
 
 #include "base/dtype.h"
@@ -7,6 +8,11 @@
 #include "loopnest/schedule.h"
 
 namespace frit::test {
+
+std::mt19937 seededRandom() {
+  const char* text = std::getenv("FRIT_TEST_SEED");
+  return std::mt19937(text != nullptr ? std::stoul(text) : 0);
+}
 
 Tensor smallNumbers(const Sizes& sizes, DType dtype, int seed) {
   Tensor tensor = Tensor::empty(sizes, dtype);
@@ -77,11 +83,26 @@ std::vector<Problem> problems(bool runTimeSizes, int64_t width) {
   const auto all = te::Reduce("all", {}, te::Sum(),
                               [&](auto k, auto l) { return folded.load(n - 1 - l) * x.load(k, l); }, {m, n});
 
+  const te::BufHandle at("at", {n}, DType::Int16);
+  const auto picked = te::Compute("picked", {m, n}, [&](auto i, auto j) {
+    return te::cast(x.loadOr({i, at.load(j)}, 3) + x.load(i, j / 2), DType::BFloat16);
+  });
+  const auto odd = te::Compute("odd", {n}, [&](auto j) { return 60 / (at.load(j) + 5) % 2 == 1; });
+  const auto least = te::Reduce("least", {n}, te::Minimum(),
+                                [&](auto j, auto k) {
+                                  return te::select(odd.loadOr({j + k}, true),
+                                                    te::cast(picked.load(k, n - 1 - j), DType::Float64), 9);
+                                },
+                                {m});
+  const auto narrow = te::Compute(
+      "narrow", {m, n}, [&](auto i, auto j) { return te::cast(least.load((i + j) % n), DType::Float32); });
+
   return {
       {{a, b}, {c, relu}, {smallNumbers({4, 3}), smallNumbers({3, width}, DType::Float32, 2)}, {4, width}},
       {{x}, {twice, wide, tall}, {data}, {3, width}},
       {{x}, {top, raised, sum, soft}, {data}, {4, width}},
-      {{x, b}, {folded, all}, {data, smallNumbers({3, width}, DType::Float32, 2)}, {}}};
+      {{x, b}, {folded, all}, {data, smallNumbers({3, width}, DType::Float32, 2)}, {}},
+      {{x, at}, {picked, odd, least, narrow}, {data, smallNumbers({width}, DType::Int16, 3)}, {4, width}}};
 }
 
 std::string tryRandomPrimitive(te::LoopNest& nest, const Problem& problem, std::mt19937& random) {

@@ -14,6 +14,8 @@ namespace frit::test {
 using te::VarHandle;
 using Sizes = std::vector<int64_t>;
 
+/// FRIT_TEST_SEED moves the seeds of random tests, for longer hunts.
+std::mt19937 seededRandom();
 /// Small integers, so that sums are exact in any order.
 Tensor smallNumbers(const Sizes& sizes, DType dtype = DType::Float32, int seed = 1);
 /// A compiler that is not there, so that nests and graphs are interpreted.
@@ -33,7 +35,7 @@ struct Problem {
   Tensor run(const te::LoopNest& nest, const FusionCompiler& compiler = noCompiler()) const;
 };
 
-/// A matmul, a stencil, a softmax and a reduction, with `width` columns.
+/// A matmul, a stencil, a softmax, a reduction and a gather in several dtypes, with `width` columns.
 std::vector<Problem> problems(bool runTimeSizes, int64_t width = 5);
 
 /// Tries one primitive, and returns its name if the nest took it. A refusal must change nothing.

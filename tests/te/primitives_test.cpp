@@ -92,6 +92,11 @@ for i in 0..4:
 )");
 }
 
+TEST_CASE_FIXTURE(Rows, "computeAt refuses a loop that reads partial results") {
+  const te::ForHandle fill = both.cacheAccesses(c, "total", ofSum[1]).fill[0];
+  CHECK_ERROR(both.computeAt(c, fill), "reads the tensor before it is complete");
+}
+
 TEST_CASE_FIXTURE(Rows, "rfactor") {
   both.computeInline(b);
   const te::ForHandle lanes = both.splitWithTail(ofSum[1], 2).inner;

@@ -9,11 +9,11 @@ namespace {
 
 TEST_CASE("random schedules give the unscheduled result or are refused") {
   std::set<std::string> taken;
+  std::mt19937 random = seededRandom();
   for (const bool runTimeSizes : {false, true}) {
     for (const Problem& problem : problems(runTimeSizes)) {
       const Tensor expected = problem.run(problem.nest());
-      for (int seed = 0; seed < 25; ++seed) {
-        std::mt19937 random(seed * 8 + problem.tensors.size() + (runTimeSizes ? 4 : 0));
+      for (int round = 0; round < 25; ++round) {
         te::LoopNest nest = problem.nest();
         for (int step = 0; step < 12; ++step) taken.insert(tryRandomPrimitive(nest, problem, random));
         INFO(nest.str());
@@ -26,14 +26,13 @@ TEST_CASE("random schedules give the unscheduled result or are refused") {
 }
 
 TEST_CASE("random schedules compile to what the interpreter gives") {
-  int seed = 0;
+  std::mt19937 random = seededRandom();
   for (const bool runTimeSizes : {false, true}) {
     for (const Problem& problem : problems(runTimeSizes, 21)) {
-      std::mt19937 random(++seed);
       te::LoopNest nest = problem.nest();
       for (int step = 0; step < 8; ++step) tryRandomPrimitive(nest, problem, random);
       std::vector<te::ForHandle> loops = nest.getAllLoops();
-      if (seed % 4 != 1) std::ranges::reverse(loops);
+      if (random() % 4 != 0) std::ranges::reverse(loops);
       for (const te::ForHandle loop : loops) errorOf([&] { nest.vectorize(loop); });
       INFO(nest.str());
       CHECK(difference(problem.run(nest, FusionCompiler()), problem.run(problem.nest())) == "");
