@@ -24,10 +24,12 @@ bool isPlainAccess(const Instruction& instruction) {
 double costAlong(const FusedKernel& kernel, int axis, int lanes) {
   const int64_t extent = kernel.extents[axis];
   const bool isReduced = axis >= static_cast<int>(kernel.parallelAxes);
+  // Lanes are combined once for all the rows of a result.
+  const auto rows = static_cast<double>(kernel.reducedSize()) / static_cast<double>(extent);
   double body = 0;
   double perRow = 0;
   for (const Instruction& instruction : kernel.code) {
-    if (instruction.op == Op::Reduce && isReduced) perRow += 24;
+    if (instruction.op == Op::Reduce && isReduced) perRow += std::max(24.0 / rows, 2.0);
     if (!instruction.inLoop) continue;
     const bool strided = instruction.isAccess() && std::abs(kernel.forms[instruction.slot].strides[axis]) > 1;
     body += strided ? kStridedCost : std::max(facts(instruction.op).cost, 1);
