@@ -30,15 +30,19 @@ template <class T> T fromBits(u64 bits) {
 #ifdef __CUDA_ARCH__
 inline f32 fromHalf(u16 bits) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
 inline u16 toHalf(f32 x) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+inline f32 roughInverse(f32 x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }  // within 1 ULP
 #endif
+
+/// The float32 bits of the nearest bfloat16. Converting a pair with 0 gives them in one fast instruction.
+inline u32 roundToBFloat(f32 x) {
+  u32 bits = __float_as_uint(x);
 #if __CUDA_ARCH__ >= 800
-inline u16 toBFloat(f32 x) { u16 bits; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x), "f"(0.0f));
+  return bits;
 #else
-inline u16 toBFloat(f32 x) {
-  const u32 bits = __float_as_uint(x);
-  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
+  return x != x ? 0x7fff0000 : (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
 #endif
+}
 
 /// The value of an element.
 inline bool widen(b8 x) { return x.bits != 0; }
@@ -50,10 +54,13 @@ template <class E> auto widen(E x) { return +x; }
 template <class E, class T> E element(T x) {
   if constexpr (kSame<E, b8>) return {u8(x)};
   else if constexpr (kSame<E, f16>) return {toHalf(x)};
-  else if constexpr (kSame<E, bf16>) return {toBFloat(x)};
+  else if constexpr (kSame<E, bf16>) return {u16(roundToBFloat(x) >> 16)};
   else return E(x);
 }
-template <class E, class T> T narrow(T x) { return widen(element<E>(x)); }
+template <class E, class T> T narrow(T x) {
+  if constexpr (kSame<E, bf16>) return __uint_as_float(roundToBFloat(x));
+  else return widen(element<E>(x));
+}
 
 /// As on x86, a float that does not fit an integer becomes the least one.
 template <class To, class From> To convert(From x) {
@@ -113,16 +120,34 @@ FRIT_BINARY(copySign, copysign)
 inline f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
 inline f64 fma(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 
+/// For a divisor from 1 to 2, one correction does what a full division needs a branch for.
+inline f64 divideByModest(f64 a, f64 b) { return a / b; }
+inline f32 divideByModest(f32 a, f32 b) {
+  const f32 inverse = roughInverse(b), guess = a * inverse;
+  return fma(fma(-b, guess, a), inverse, guess);
+}
+
 template <class T> T sigmoid(T x) {
   const T small = exp(-abs(x));
-  return (x < 0 ? small : T(1)) / (1 + small);
+  return divideByModest(x < 0 ? small : T(1), 1 + small);
 }
 template <class T> T gelu(T x) { return T(0.5) * x * (1 + erf(x * T(0.7071067811865476))); }
 
+// What reductions combine with. Their order is open, and so is which of two zeros is the least.
 struct Add { template <class T> T operator()(T a, T b) const { return add(a, b); } };
 struct Mul { template <class T> T operator()(T a, T b) const { return mul(a, b); } };
-struct Min { template <class T> T operator()(T a, T b) const { return min(a, b); } };
-struct Max { template <class T> T operator()(T a, T b) const { return max(a, b); } };
+struct Min {
+  template <class T> T operator()(T a, T b) const { return min(a, b); }
+#if __CUDA_ARCH__ >= 800
+  f32 operator()(f32 a, f32 b) const { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+};
+struct Max {
+  template <class T> T operator()(T a, T b) const { return max(a, b); }
+#if __CUDA_ARCH__ >= 800
+  f32 operator()(f32 a, f32 b) const { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
+};
 struct And { template <class T> T operator()(T a, T b) const { return a & b; } };
 struct Or { template <class T> T operator()(T a, T b) const { return a | b; } };
 // clang-format on

@@ -69,6 +69,8 @@ TEST_CASE("one generated kernel is a product's epilogue") {
 #endif
 
 TEST_CASE("products that cuBLASLt is not for run as generated kernels") {
+  CHECK(callsFor("cuda::cudnn", graphOfOp("aten::matmul", 2),
+                 {wholeNumbers({3, 6, 9}), wholeNumbers({3, 9, 7})}) == Calls{0, 1});
   CHECK(matmulCalls(wholeNumbers({2, 33}), wholeNumbers({33, 17})) == Calls{0, 1});
   CHECK(matmulCalls(wholeNumbers({9, 9}, DType::Int32), wholeNumbers({9, 9}, DType::Int32)) == Calls{0, 1});
   CHECK(matmulCalls(viewOf(wholeNumbers({200}), {9, 9}, {20, 2}), wholeNumbers({9, 9})) == Calls{0, 1});

@@ -6,6 +6,17 @@
 #include "emit/templates.h"
 
 namespace frit::cuda {
+namespace {
+
+/// What a store writes. It rounds to a half type by itself, so a cast that only does that is passed over.
+ValueNumber beforeRounding(const Kernel& code, const Instruction& store) {
+  const Instruction& cast = code[store.operands[2]];
+  const bool onlyRounds = cast.op == Op::Cast && cast.dtype == store.dtype && isHalf(cast.dtype) &&
+                          code[cast.operands[0]].dtype == DType::Float32;
+  return onlyRounds ? cast.operands[0] : store.operands[2];
+}
+
+}  // namespace
 
 std::string combinerName(Op op) {
   std::string name = facts(op).name;
@@ -188,7 +199,8 @@ std::string BodyPrinter::lanes(const Values& wanted, const char* count, const st
     if (instruction.op == Op::Check) {
       body += check(value, condition);
     } else if (instruction.op == Op::Store) {
-      const auto [extra, unused, stored] = instruction.operands;
+      const ValueNumber extra = instruction.operands[0];
+      const ValueNumber stored = beforeRounding(kernel_.code, instruction);
       const std::string element =
           fmt::format("element<{}>({})", elementType(instruction.dtype), name(stored));
       const std::string to = address(value);

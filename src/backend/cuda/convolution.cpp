@@ -143,6 +143,9 @@ Address packedFactor(const Form& first, DType from, int64_t count, DType to, Ste
 std::optional<Form> addConvolutionStep(const Product& product, StepContext& context) {
   const std::optional<ConvolutionShape> shape = findConvolution(product, context.blueprint.schedule);
   if (!shape || shape->sumSizes[2] * shape->sumSizes[3] == 1) return std::nullopt;
+  // This is a matrix product that was too thin for cuBLASLt.
+  if (shape->filterSizes[2] * shape->filterSizes[3] * shape->stride[0] * shape->stride[1] == 1)
+    return std::nullopt;
   const auto& [image, filter] = product.factors;
   const int64_t pixels = shape->imageSizes[0] * shape->imageStrides[0];
   const int64_t weights = numel({shape->filterSizes.begin(), shape->filterSizes.end()});

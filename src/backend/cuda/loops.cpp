@@ -144,12 +144,14 @@ class LoopPrinter {
     const Instruction& reduce = code_[value];
     const std::string type = body_.type(value);
     const std::string combine = combinerName(reduce.combine);
-    const std::string start =
-        fmt::format("splat<R>({})", literalText(reduce.dtype, identity(reduce.combine, reduce.dtype)));
+    const std::string neutral = literalText(reduce.dtype, identity(reduce.combine, reduce.dtype));
+    const std::string start = fmt::format("splat<R>({})", neutral);
     parts.declare += fmt::format("Total<{}, R, {}> total{}{{{}}};\n", type, combine, value, start);
     parts.start += fmt::format("auto a{} = {};\n", value, start);
-    parts.accumulate += fmt::format("if (active && l < n) a{0}[l % R] = {1}{{}}(a{0}[l % R], {2});\n", value,
-                                    combine, body_.name(reduce.operands[0]));
+    // Under a branch, the term could not be kept for a later pass.
+    parts.accumulate +=
+        fmt::format("a{0}[l % R] = {1}{{}}(a{0}[l % R], select(active && l < n, {2}, {3}));\n", value,
+                    combine, body_.name(reduce.operands[0]), neutral);
     parts.finish += fmt::format("total{0}.add(a{0});\n", value);
     parts.results += fmt::format("const auto r{0} = total{0}.ofTeam<kTeam, kSpacing>();\n", value);
     if (!tuning_.splits) return;

@@ -11,7 +11,6 @@ namespace {
 constexpr int64_t kFullGpuThreads = 1 << 17;
 /// Bounds the instructions of an unrolled body, and with them registers and compile time.
 constexpr int64_t kMaxUnrolledCost = 2400;
-constexpr int kUnrolledSteps = 4;
 constexpr int kMaxTeam = 1024;
 constexpr int64_t kMaxHeldBytes = 192;
 constexpr int64_t kMaxTileBytes = 40 << 10;
@@ -120,14 +119,58 @@ void chooseTiles(const FusedKernel& kernel, Tuning& tuning) {
   tuning.items = numel(tuning.counts);
 }
 
+/// Also works out all that follows from the lanes: the counts, how each slot moves, and the tiles.
+void setLanes(const FusedKernel& kernel, int lanes, Tuning& tuning, const StepContext& context) {
+  tuning.lanes = lanes;
+  // A flat map always allows for a ragged end, so that one kernel serves every length.
+  const bool isFlat = kernel.extents.size() == 1 && kernel.parallelAxes == 1;
+  tuning.ragged = lanes > 1 && (isFlat || kernel.extents[tuning.laneAxis] % lanes != 0);
+  tuning.counts = kernel.extents;
+  if (lanes > 1) tuning.counts[tuning.laneAxis] = ceilDivide(kernel.extents[tuning.laneAxis], lanes);
+  const auto firstReduced = tuning.counts.begin() + static_cast<ptrdiff_t>(kernel.parallelAxes);
+  tuning.items = numel({tuning.counts.begin(), firstReduced});
+  tuning.steps = tuning.chunkSteps = numel({firstReduced, tuning.counts.end()});
+  tuning.slots.resize(kernel.forms.size());
+  for (const Instruction& instruction : kernel.code) {
+    if (instruction.isAccess())
+      tuning.slots[instruction.slot].access = classify(kernel, instruction, tuning, context);
+  }
+  tuning.rowAxis = -1;
+  if (kernel.parallelAxes == kernel.extents.size() && goalsByPass(kernel.code).empty())
+    chooseTiles(kernel, tuning);
+}
+
+/// Lanes that move one by one spread a warp's access over more cache lines than single elements would. A
+/// map that is merely misaligned still gains from them, as they are its only loads under way together.
+bool movesMostlyPiecemeal(const FusedKernel& kernel, const Tuning& tuning) {
+  int excess = 0;
+  for (size_t slot = 0; slot < kernel.forms.size(); ++slot) {
+    const Access access = tuning.slots[slot].access;
+    const int64_t stride = std::abs(kernel.forms[slot].strides[tuning.laneAxis]);
+    if (access == Access::Packed) --excess;
+    if (access == Access::Strided && stride > (tuning.alongRows ? 0 : 1)) ++excess;
+  }
+  return excess > 0 && tuning.rowAxis < 0;
+}
+
+/// The most steps that a thread takes at a time, so that their loads are under way together.
+int chooseUnrolling(const FusedKernel& kernel, const Tuning& tuning) {
+  for (const int steps : {tuning.alongRows && tuning.lanes == 1 ? 8 : 4, 4}) {
+    if (steps * tuning.lanes * bodyCost(kernel.code) <= kMaxUnrolledCost) return steps;
+  }
+  return 1;
+}
+
 void chooseRowTeam(const FusedKernel& kernel, Tuning& tuning) {
   constexpr int kMinTeam = 8;  // its packs fill a cache line
-  if (tuning.steps <= kMinTeam) tuning.unrolled = 1;
   const auto enough =
       static_cast<int64_t>(std::bit_ceil<uint64_t>(ceilDivide(tuning.steps, tuning.unrolled)));
+  // With the largest teams few rows are under way at once, so a later pass finds its row in the cache.
   const bool rereads = goalsByPass(kernel.code).size() > 1;
-  tuning.fits = enough <= (rereads ? kMaxTeam : kBlockThreads);
-  tuning.team = tuning.fits ? std::max(static_cast<int>(enough), kMinTeam) : kBlockThreads;
+  const int largest = rereads ? kMaxTeam : kBlockThreads;
+  tuning.fits = enough <= largest;
+  tuning.team = static_cast<int>(std::clamp<int64_t>(enough, kMinTeam, largest));
+  if (tuning.fits) tuning.unrolled = static_cast<int>(ceilDivide(tuning.steps, tuning.team));
 
   // A block has a fixed number of registers, so the threads of the largest have few each.
   int64_t room = tuning.team == kMaxTeam ? kMaxHeldBytes * 2 / 3 : kMaxHeldBytes;
@@ -171,36 +214,21 @@ std::vector<std::vector<ValueNumber>> goalsByPass(const Kernel& code) {
 Tuning tune(const FusedKernel& kernel, const StepContext& context) {
   const bool isSerial = kernel.kind == FusedKernel::Kind::Serial;
   const bool isMap = goalsByPass(kernel.code).empty();
-  Tuning tuning{.wideIndices = needsWideIndices(kernel), .counts = kernel.extents};
+  Tuning tuning{.wideIndices = needsWideIndices(kernel)};
   tuning.alongRows = !isMap && prefersRows(kernel);
   if (isSerial && tuning.alongRows && kernel.reducedSize() >= 32)
     tuning.scanned = findAssociativeStep(kernel.code);
   if (isSerial) tuning.alongRows = tuning.scanned >= 0;
 
   tuning.laneAxis = static_cast<int>(tuning.alongRows ? kernel.extents.size() : kernel.parallelAxes) - 1;
-  if (tuning.laneAxis >= 0 && !isSerial) {
-    tuning.lanes = chooseLanes(kernel, tuning.laneAxis);
-    // A flat map always allows for a ragged end, so that one kernel serves every length.
-    const bool isFlat = isMap && kernel.extents.size() == 1;
-    tuning.ragged = tuning.lanes > 1 && (isFlat || kernel.extents[tuning.laneAxis] % tuning.lanes != 0);
-    tuning.counts[tuning.laneAxis] = ceilDivide(kernel.extents[tuning.laneAxis], tuning.lanes);
-  }
-  const auto firstReduced = tuning.counts.begin() + static_cast<ptrdiff_t>(kernel.parallelAxes);
-  tuning.items = numel({tuning.counts.begin(), firstReduced});
-  tuning.steps = tuning.chunkSteps = numel({firstReduced, tuning.counts.end()});
-  tuning.slots.resize(kernel.forms.size());
-  for (const Instruction& instruction : kernel.code) {
-    if (instruction.isAccess())
-      tuning.slots[instruction.slot].access = classify(kernel, instruction, tuning, context);
-  }
+  setLanes(kernel, tuning.laneAxis < 0 || isSerial ? 1 : chooseLanes(kernel, tuning.laneAxis), tuning,
+           context);
+  if (tuning.lanes > 1 && movesMostlyPiecemeal(kernel, tuning)) setLanes(kernel, 1, tuning, context);
 
-  if (isMap) {
-    if (kernel.parallelAxes == kernel.extents.size()) chooseTiles(kernel, tuning);
-  } else if (tuning.scanned >= 0) {
+  if (tuning.scanned >= 0) {
     tuning.team = tuning.steps >= 1024 && tuning.items < kFullGpuThreads / 32 ? kBlockThreads : 32;
-  } else if (!isSerial) {
-    if (kUnrolledSteps * tuning.lanes * bodyCost(kernel.code) <= kMaxUnrolledCost)
-      tuning.unrolled = kUnrolledSteps;
+  } else if (!isSerial && !isMap) {
+    tuning.unrolled = chooseUnrolling(kernel, tuning);
     tuning.alongRows ? chooseRowTeam(kernel, tuning) : chooseColumnTeam(tuning);
     chooseChunks(kernel, tuning);
   }

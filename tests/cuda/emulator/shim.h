@@ -50,6 +50,7 @@ template <class T> T __shfl_xor_sync(unsigned /*all lanes*/, T x, int distance) 
 namespace frit {  // in place of the prelude's inline PTX
 inline float fromHalf(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short toHalf(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
+inline float roughInverse(float x) { return __builtin_bit_cast(float, __builtin_bit_cast(int, 1 / x) - 1); }
 }  // namespace frit
 
 template <class P> constexpr unsigned long parameterBytes(void (*)(P)) { return sizeof(P); }
