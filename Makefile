@@ -12,7 +12,7 @@ OPINFO_FLAGS ?=
 BENCH_FLAGS ?=
 
 .DEFAULT_GOAL := frit
-.PHONY: frit setup demo test install format lint sanitize sanitize-short fuzz clean
+.PHONY: frit setup demo test test-cuda install format lint sanitize sanitize-short fuzz clean
 .PHONY: python-env python test-python test-models test-opinfo bench soak
 
 # $(call configure,FOLDER,OPTIONS) and $(call build,FOLDER,TARGETS)
@@ -38,6 +38,12 @@ test:
 	$(call configure,build)
 	$(call build,build,all)
 	$(call ctest,build)
+
+# Needs a GPU, and compute-sanitizer.
+test-cuda: setup
+	$(call configure,build)
+	$(call build,build,frit_cli gpu_tests)
+	tools/test_gpu.sh build
 
 # $(call packages,GROUP): a dependency group of pyproject.toml, as a prerequisite.
 packages = $(if $(filter build-python/venv,$(VENV)),build-python/$1.installed)

@@ -1,9 +1,9 @@
 // Contexts, streams, memory and errors.
 #include <thread>
 
-#include "backend/cuda/backend.h"
 #include "backend/cuda/gpu.h"
 #include "cuda/device.h"
+#include "support/manual.h"
 
 namespace frit::test {
 namespace {
@@ -39,6 +39,20 @@ Graph centreColumns() {
 }
 
 }  // namespace
+
+TEST_CASE("the manual's example runs") {
+  checkExamples("docs/cuda.md", "tests/cuda/runtime_test.cpp");
+  const Graph graph = centreColumns();
+  const Tensor host = ramp({2, 2});
+  void* stream = nullptr;
+
+  frit::Tensor x = host.to(frit::Device::cuda());  // or Tensor::wrap on device memory
+  frit::Tensor y = frit::Tensor::empty(x.sizes(), x.dtype(), x.device());
+  auto fusion = frit::getOrCompile(graph, {x}, {y});  // the tensors choose the device
+  fusion->launch({x}, {y}, stream);                   // queues the work on a cudaStream_t
+  frit::Tensor result = y.to(frit::Device::cpu());    // waits for it
+  CHECK(valuesOf(result) == Values{-4, -1, -2, 1});
+}
 
 TEST_CASE("tensors keep their strides and values on the way there and back") {
   const Tensor base = ramp({40});

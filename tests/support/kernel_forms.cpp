@@ -89,7 +89,7 @@ std::vector<KernelForm> kernelForms() {
       {"kTeam = 64,", softmax, {of({5, 1000})}},
       {"kTeam = 1024,", softmax, {of({2, 5000}, Float64)}},
       {"block < last", softmax, {of({2, 17001})}},
-      {"p.phase == 1", softmax, {of({1, 132001})}},
+      {"p.phase == 1", softmax, {of({1, 70001})}},
       {"kTeam = 32,", subtractRowSumInPlace(), {of({11, 300})}},
       {"kSpacing = 32", along("aten::sum", 0), {of({70, 131}, Int32)}},
       {"kSpacing = 4", along("aten::amax", 0), {of({3000, 5})}},

@@ -165,11 +165,13 @@ void chooseRowTeam(const FusedKernel& kernel, Tuning& tuning) {
   constexpr int kMinTeam = 8;  // its packs fill a cache line
   const auto enough =
       static_cast<int64_t>(std::bit_ceil<uint64_t>(ceilDivide(tuning.steps, tuning.unrolled)));
-  // With the largest teams few rows are under way at once, so a later pass finds its row in the cache.
   const bool rereads = goalsByPass(kernel.code).size() > 1;
-  const int largest = rereads ? kMaxTeam : kBlockThreads;
-  tuning.fits = enough <= largest;
-  tuning.team = static_cast<int>(std::clamp<int64_t>(enough, kMinTeam, largest));
+  tuning.fits = enough <= (rereads ? kMaxTeam : kBlockThreads);
+  // With the largest teams few rows are under way at once, so a later pass finds its row in the cache.
+  const bool fillsGpu = tuning.items * kMaxTeam >= kFullGpuThreads;
+  tuning.team = tuning.fits           ? std::max(static_cast<int>(enough), kMinTeam)
+                : rereads && fillsGpu ? kMaxTeam
+                                      : kBlockThreads;
   if (tuning.fits) tuning.unrolled = static_cast<int>(ceilDivide(tuning.steps, tuning.team));
 
   // A block has a fixed number of registers, so the threads of the largest have few each.
