@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload
 
 from ._ops import KNOWN
 
 aten = torch.ops.aten
-Tensor = torch.Tensor
 
 # PyTorch has decompositions of these, outside its core table.
 _MORE = (
