@@ -1,4 +1,7 @@
 // Which contractions reach cuBLASLt and cuDNN, and what they compute there.
+#include <algorithm>
+#include <random>
+
 #include "base/shape.h"
 #include "cuda/device.h"
 
@@ -35,6 +38,27 @@ Calls convolutionCalls(const Tensor& image, const Tensor& filter, const Window& 
   return callsFor("cuda::cudnn", graph, {image, filter}, device);
 }
 
+/// Two axes of each kind, in any order in memory.
+[[maybe_unused]] void checkRandomProducts(unsigned begin, unsigned end) {
+  for (unsigned seed = begin; seed < end; ++seed) {
+    std::minstd_rand random(seed + 1);
+    const auto size = [&](int64_t least) { return least + static_cast<int64_t>(random() / 64 % 3); };
+    const auto shuffled = [&](const Shape& sizes) {
+      std::vector order{0, 1, 2, 3, 4, 5};
+      std::ranges::shuffle(order, random);
+      return laidOut(wholeNumbers(sizes), order);
+    };
+    const Shape shared{size(1), size(1), size(1), size(8)};
+    const Tensor left = shuffled({shared[0], shared[1], shared[2], shared[3], size(1), size(8)});
+    const Tensor right = shuffled({shared[0], shared[1], shared[2], shared[3], size(1), size(8)});
+    Graph graph;
+    const Value x = graph.input("x");
+    graph.output(graph.call("aten::einsum", {"abjkmn,abjkpq->ampbnq", {x, graph.input("y")}}));
+    INFO("seed ", seed);
+    CHECK(callsFor("cuda::cublasLt", graph, {left, right}).first == 1);
+  }
+}
+
 }  // namespace
 
 #if __has_include(<cublasLt.h>)
@@ -52,6 +76,38 @@ TEST_CASE("matrix products in any layout go to cuBLASLt") {
   // The heads of an attention lie between its rows, so its two batch axes do not merge.
   CHECK(matmulCalls(laidOut(wholeNumbers({2, 3, 9, 8}), {0, 2, 1, 3}), wholeNumbers({2, 3, 8, 10})).first ==
         1);
+}
+
+TEST_CASE("a factor that is no matrix is copied into one") {
+  CHECK(matmulCalls(viewOf(wholeNumbers({200}), {9, 9}, {20, 2}), wholeNumbers({9, 9})) == Calls{1, 1});
+  CHECK(matmulCalls(wholeNumbers({9, 9}, DType::Float16),
+                    viewOf(wholeNumbers({81}, DType::Float16), {9, 9}, {-9, 1}, 72)) == Calls{1, 2});
+
+  // The projection after an attention sums over the heads and their channels, which lie apart.
+  Graph graph;
+  const Value rows = graph.call("aten::transpose", {graph.input("heads"), 1, 2});
+  graph.output(graph.call("aten::linear", {graph.call("aten::flatten", {rows, 2}), graph.input("weight")}));
+  CHECK(callsFor("cuda::cublasLt", graph, {wholeNumbers({2, 3, 11, 8}), wholeNumbers({16, 24})}) ==
+        Calls{1, 1});
+}
+
+TEST_CASE("convolutions that cuDNN is not given are unfolded for cuBLASLt") {
+  const auto calls = [](const Shape& image, const Shape& filter, const std::vector<int>& stride,
+                        bool transposed) {
+    const std::vector<int> ones(stride.size(), 1);
+    const Graph graph =
+        graphOfOp("aten::convolution", 2,
+                  {std::nullopt, stride, ones, ones, transposed, std::vector<int>(stride.size()), 1});
+    return callsFor("cuda::cublasLt", graph, {wholeNumbers(image), wholeNumbers(filter)}).first;
+  };
+  CHECK(calls({2, 3, 5, 6, 7}, {8, 3, 3, 3, 3}, {1, 2, 1}, false) == 1);
+  CHECK(calls({2, 8, 5, 6}, {8, 9, 4, 4}, {2, 2}, true) == 1);
+  CHECK(calls({2, 8, 15}, {8, 9, 3}, {2}, true) == 1);
+}
+
+TEST_CASE("products in random layouts go to cuBLASLt") { checkRandomProducts(0, 6); }
+TEST_CASE("many more products in random layouts go to cuBLASLt" * doctest::skip()) {
+  checkRandomProducts(6, 150);
 }
 
 TEST_CASE("one generated kernel is a product's epilogue") {
@@ -73,7 +129,6 @@ TEST_CASE("products that cuBLASLt is not for run as generated kernels") {
                  {wholeNumbers({3, 6, 9}), wholeNumbers({3, 9, 7})}) == Calls{0, 1});
   CHECK(matmulCalls(wholeNumbers({2, 33}), wholeNumbers({33, 17})) == Calls{0, 1});
   CHECK(matmulCalls(wholeNumbers({9, 9}, DType::Int32), wholeNumbers({9, 9}, DType::Int32)) == Calls{0, 1});
-  CHECK(matmulCalls(viewOf(wholeNumbers({200}), {9, 9}, {20, 2}), wholeNumbers({9, 9})) == Calls{0, 1});
 }
 
 #if __has_include(<cudnn.h>)

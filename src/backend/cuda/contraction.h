@@ -16,8 +16,12 @@ bool addLibrarySteps(const FusedKernel& kernel, StepContext& context);
 /// output if there is no epilogue and the strides agree, and otherwise into scratch memory.
 Form placeSums(const Product& product, const Shape& strides, StepContext& context);
 
-// Each adds a step that computes the sums and returns their place, or declines.
-std::optional<Form> addMatmulStep(Product product, StepContext& context);
+/// Copies a factor into the scratch memory of `to`, with zeros where its guards fail. Both span `extents`.
+void addCopyStep(const Factor& from, const Factor& to, const Shape& extents, StepContext& context);
+
+// Each adds the steps that compute the sums and returns their place, or declines. A factor that is no matrix
+// is first copied into one; only if `mayUnfold` may that repeat elements, as the windows of an image do.
+std::optional<Form> addMatmulStep(Product product, bool mayUnfold, StepContext& context);
 std::optional<Form> addConvolutionStep(const Product& product, StepContext& context);
 
 /// The factors 1 and 0 in `sums = 1 * product + 0 * sums`, which both libraries take by address.

@@ -3,7 +3,6 @@
 
 #include "backend/cuda/contraction.h"
 #include "backend/cuda/convolution_shape.h"
-#include "backend/cuda/kernel_step.h"
 #include "base/counters.h"
 
 #if __has_include(<cudnn.h>)
@@ -128,13 +127,7 @@ class ConvolutionStep : public Step {
 Address packedFactor(const Form& first, DType from, int64_t count, DType to, StepContext& context) {
   if (from == to && context.alignmentOf(first, from) == 16) return context.addressOf(first, from);
   const Form copy{context.addScratch(count * elementSize(to)), 0, {1}};
-  addKernelStep({.code = {{.op = Op::Load, .dtype = from, .slot = 0},
-                          {.op = Op::Cast, .dtype = to, .operands = {0, -1, -1}},
-                          {.op = Op::Store, .dtype = to, .operands = {-1, -1, 1}, .slot = 1}},
-                 .extents = {count},
-                 .parallelAxes = 1,
-                 .forms = {{first.buffer, first.offset, {1}}, copy}},
-                context);
+  addCopyStep({from, {first.buffer, first.offset, {1}}}, {to, copy}, {count}, context);
   return context.addressOf(copy, to);
 }
 

@@ -16,6 +16,7 @@ namespace {
 constexpr int64_t kMinMatrixSide = 8;
 constexpr int64_t kMaxMatmulCalls = 256;
 constexpr uint64_t kMaxMatmulWorkspace = 32 << 20;
+constexpr int64_t kMaxUnfoldedBytes = 1 << 30;
 
 void checkCublas(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt failed with status {}", static_cast<int>(status));
@@ -40,12 +41,12 @@ struct Cublas {
   FRIT_IMPORT(cublasLtMatmul);
 };
 
-/// Parallel axes that both factors walk as one.
+/// Axes that both factors walk as one.
 struct Run {
   int64_t extent = 1;
   int64_t left = 0;  ///< Its stride in that factor.
   int64_t right = 0;
-  std::vector<size_t> axes;  ///< The innermost first.
+  AxisList axes;  ///< The innermost first.
 };
 
 /// sums[rows, columns] = left[rows, depth] * right[depth, columns], for each position in the batch and loops.
@@ -54,9 +55,21 @@ struct Matmul {
   std::vector<Run> loops;  ///< One call for each position. The innermost comes first.
 };
 
-std::vector<Run> findRuns(const Product& product) {
+/// The narrowest stride first.
+AxisList sortedBy(const Form& form, AxisList axes) {
+  std::ranges::stable_sort(axes, {}, [&](int axis) { return std::abs(form.strides[axis]); });
+  return axes;
+}
+
+AxisList parallelAxesFromInnermost(const Product& product) {
+  AxisList axes(product.epilogue.parallelAxes);
+  std::iota(axes.rbegin(), axes.rend(), 0);
+  return axes;
+}
+
+std::vector<Run> findRuns(const Product& product, const AxisList& axes) {
   std::vector<Run> runs;
-  for (size_t axis = product.epilogue.parallelAxes; axis-- > 0;) {
+  for (const int axis : axes) {
     const int64_t left = product.factors[0].form.strides[axis];
     const int64_t right = product.factors[1].form.strides[axis];
     auto run = std::ranges::find_if(runs, [&](const Run& inner) {
@@ -81,8 +94,9 @@ Run takeLongest(std::vector<Run>& runs, const auto& fits) {
 
 std::optional<Matmul> findMatmul(const Product& product) {
   const auto& [left, right] = product.factors;
-  Matmul matmul{.depth = {product.extents.back(), left.form.strides.back(), right.form.strides.back()},
-                .loops = findRuns(product)};
+  const std::vector<Run> depths = findRuns(product, sortedBy(left.form, product.depth));
+  if (!left.guards.empty() || !right.guards.empty() || depths.size() != 1) return std::nullopt;
+  Matmul matmul{.depth = depths[0], .loops = findRuns(product, parallelAxesFromInnermost(product))};
   auto& [rows, columns, depth, batch, loops] = matmul;
   const auto isMatrix = [depth = depth.extent](int64_t extent, int64_t stride, int64_t depthStride) {
     return std::max({extent, depth, stride, depthStride}) <= INT32_MAX &&
@@ -102,6 +116,44 @@ std::optional<Matmul> findMatmul(const Product& product) {
   return matmul;
 }
 
+/// A factor as a dense batch of matrices, whose depth runs in the same order as in `model`. It has no buffer.
+Factor asMatrices(const Product& product, const Factor& factor, const Form& model) {
+  AxisList inner = sortedBy(model, product.depth);
+  AxisList outer(factor.axes.rbegin(), factor.axes.rend());
+  if (std::abs(factor.form.strides[outer[0]]) == 1) std::swap(inner, outer);  // the copy need not transpose
+  Factor dense{
+      .dtype = factor.dtype, .form = {.strides = Shape(product.extents.size())}, .axes = factor.axes};
+  int64_t stride = 1;
+  for (const AxisList& axes : {inner, outer, AxisList(product.batch.rbegin(), product.batch.rend())}) {
+    for (const int axis : axes)
+      dense.form.strides[axis] = std::exchange(stride, stride * product.extents[axis]);
+  }
+  return dense;
+}
+
+int64_t denseBytes(const Product& product, const Factor& factor) {
+  return product.count(product.batch) * product.count(factor.axes) * product.count(product.depth) *
+         elementSize(factor.dtype);
+}
+
+/// The product with its factors as cuBLASLt can take them, by copying as few bytes as possible.
+std::optional<Product> withMatrices(const Product& product, bool mayUnfold, const Schedule& schedule) {
+  const auto& factors = product.factors;
+  const int smaller = denseBytes(product, factors[0]) < denseBytes(product, factors[1]) ? 0 : 1;
+  for (const AxisList& copied : std::initializer_list<AxisList>{{}, {smaller}, {1 - smaller}, {0, 1}}) {
+    const auto isTooLarge = [&](int side) {
+      return denseBytes(product, factors[side]) >
+             (mayUnfold ? kMaxUnfoldedBytes : schedule.buffers[factors[side].form.buffer].bytes());
+    };
+    if (std::ranges::any_of(copied, isTooLarge)) continue;
+    Product trial = product;
+    for (const int side : copied)
+      trial.factors[side] = asMatrices(product, factors[side], factors[1 - copied[0]].form);
+    if (findMatmul(trial)) return trial;
+  }
+  return std::nullopt;
+}
+
 /// Dense, from the rows outward.
 Shape stridesOfSums(const Shape& extents, const Matmul& matmul) {
   std::vector<Run> runs = {matmul.rows, matmul.columns, matmul.batch};
@@ -109,7 +161,7 @@ Shape stridesOfSums(const Shape& extents, const Matmul& matmul) {
   Shape strides(extents.size());
   int64_t stride = 1;
   for (const Run& run : runs) {
-    for (const size_t axis : run.axes) strides[axis] = std::exchange(stride, stride * extents[axis]);
+    for (const int axis : run.axes) strides[axis] = std::exchange(stride, stride * extents[axis]);
   }
   return strides;
 }
@@ -237,22 +289,29 @@ class MatmulStep : public Step {
 
 }  // namespace
 
-std::optional<Form> addMatmulStep(Product product, StepContext& context) {
+std::optional<Form> addMatmulStep(Product product, bool mayUnfold, StepContext& context) {
   auto& [left, right] = product.factors;
-  if (!left.guards.empty() || !right.guards.empty() || product.depth.size() != 1) return std::nullopt;
   // The left factor has the rows, which should be the axis that the output is contiguous along.
   if (left.form.strides[product.epilogue.parallelAxes - 1] == 0) std::swap(left, right);
-  const std::optional<Matmul> matmul = findMatmul(product);
-  const Cublas* cublas = matmul ? libraryFor<Cublas>(*context.gpu) : nullptr;
+  std::optional<Product> dense = withMatrices(product, mayUnfold, context.blueprint.schedule);
+  const Cublas* cublas = dense ? libraryFor<Cublas>(*context.gpu) : nullptr;
   if (cublas == nullptr) return std::nullopt;
-  const Form sums = placeSums(product, stridesOfSums(product.epilogue.extents, *matmul), context);
-  auto step = std::make_unique<MatmulStep>(*cublas, product, *matmul, sums, context);
+  for (Factor& factor : dense->factors) {
+    if (factor.form.buffer < 0) factor.form.buffer = context.addScratch(denseBytes(product, factor));
+  }
+  const Matmul matmul = *findMatmul(*dense);
+  const Form sums = placeSums(product, stridesOfSums(product.epilogue.extents, matmul), context);
+  auto step = std::make_unique<MatmulStep>(*cublas, *dense, matmul, sums, context);
   if (!step->chooseAlgorithm(context)) return std::nullopt;
+  for (const int side : {0, 1}) {
+    if (context.isScratch(dense->factors[side].form.buffer))
+      addCopyStep(product.factors[side], dense->factors[side], product.extents, context);
+  }
   context.steps.push_back(std::move(step));
   return sums;
 }
 
 }  // namespace frit::cuda
 #else
-std::optional<frit::Form> frit::cuda::addMatmulStep(Product, StepContext&) { return std::nullopt; }
+std::optional<frit::Form> frit::cuda::addMatmulStep(Product, bool, StepContext&) { return std::nullopt; }
 #endif

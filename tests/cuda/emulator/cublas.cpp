@@ -35,8 +35,11 @@ struct MatrixLayout {
     if (type == CUDA_R_64F) return static_cast<const double*>(data)[at];
     if (type == CUDA_R_32F) return static_cast<const float*>(data)[at];
     const uint16_t bits = static_cast<const uint16_t*>(data)[at];
-    return type == CUDA_R_16F ? static_cast<float>(std::bit_cast<_Float16>(bits))
-                              : std::bit_cast<float>(bits << 16);
+    if (type == CUDA_R_16BF) return std::bit_cast<float>(bits << 16);
+    const uint32_t sign = bits >> 15 << 31;
+    const uint32_t rest = (bits & 0x7fff) << 13;
+    return (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(sign | rest | 0x7f800000)
+                                     : std::bit_cast<float>(sign | rest) * 0x1p112F;
   }
 };
 
