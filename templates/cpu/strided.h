@@ -90,20 +90,25 @@ FRIT_INLINE void scatter(E* p, O offsets, V x, M mask) {
   }
 }
 
-/// Adds to `found` the lanes that lie in vector number Piece of the span, and in those after it.
-template <int Stride, int Piece, class V, class E, int... I>
-FRIT_INLINE V loadPieces(const E* p, V found, Sequence<int, I...> lanes) {
+/// Adds to `found` the lanes that lie in vector number Piece of the span, and in those after it. If Partial,
+/// the span ends with lane `count` - 1.
+template <int Stride, int Piece, bool Partial, class V, class E, int... I>
+FRIT_INLINE V loadPieces(const E* p, V found, i64 count, Sequence<int, I...> lanes) {
   constexpr int width = kLanes<V>, first = Piece * width, last = (width - 1) * Stride;
   if constexpr (first > last) {
     return found;
   } else {
     constexpr int start = first + width - 1 > last ? last - width + 1 : first;
-    V piece = load<V>(p + start);
-    found = __builtin_shufflevector(found, piece,
-                                    (I * Stride / width == Piece ? width + I * Stride - start
-                                     : Piece == 1                ? I * Stride % width
-                                                                 : I)...);
-    return loadPieces<Stride, Piece + 1>(p, found, lanes);
+    V piece;
+    if constexpr (Partial)
+      piece = loadMasked<V>(p + start, firstLanes<Signed<V>>((count - 1) * Stride + 1 - start));
+    if constexpr (!Partial) piece = load<V>(p + start);
+    found = Piece == 0 ? piece
+                       : __builtin_shufflevector(found, piece,
+                                                 (I * Stride / width == Piece ? width + I * Stride - start
+                                                  : Piece == 1                ? I * Stride % width
+                                                                              : I)...);
+    return loadPieces<Stride, Piece + 1, Partial>(p, found, count, lanes);
   }
 }
 
@@ -117,7 +122,17 @@ FRIT_INLINE V loadEvery(const E* p) {
     V forward = load<V>(p - (width - 1));
     return pickLanes<width - 1, -1>(forward, forward, Indices<width>{});
   } else {
-    return loadPieces<Stride, 1>(p, load<V>(p), Indices<width>{});
+    return loadPieces<Stride, 0, false>(p, V{}, width, Indices<width>{});
+  }
+}
+
+/// The same in the first `count` lanes, and 0 in the others.
+template <class V, int Stride, class E>
+FRIT_INLINE V loadEvery(const E* p, i64 count) {
+  if constexpr (kLanes<V> == 1 || Stride == -1) {
+    return loadStrided<V>(p, Stride, count);
+  } else {
+    return loadPieces<Stride, 0, true>(p, V{}, count, Indices<kLanes<V>>{});
   }
 }
 

@@ -19,6 +19,11 @@ void access(const MemoryCall& call) {
     case Access::LoadStrided: return store(lanes, loadStrided<V>(p, call.stride, call.count));
     case Access::Gather: return store(lanes, gather<V>(p, offsets, mask));
     case Access::LoadEvery:
+      if (call.count < W) {
+        return store(lanes, call.stride == 2   ? loadEvery<V, 2>(p, call.count)
+                            : call.stride == 3 ? loadEvery<V, 3>(p, call.count)
+                                               : loadEvery<V, 4>(p, call.count));
+      }
       return store(lanes, call.stride == 2   ? loadEvery<V, 2>(p)
                           : call.stride == 3 ? loadEvery<V, 3>(p)
                           : call.stride == 4 ? loadEvery<V, 4>(p)

@@ -77,6 +77,8 @@ std::vector<AccessCase> accessCases(int lanes, std::mt19937& random) {
   for (int count = 1; count <= lanes; ++count) {
     cases.push_back(stridedCase(Access::LoadFirst, lanes, count, 1));
     cases.push_back(stridedCase(Access::StoreFirst, lanes, count, 1));
+    for (const int64_t stride : {2, 3, 4})
+      cases.push_back(stridedCase(Access::LoadEvery, lanes, count, stride));
     for (const int64_t stride : {-3, 5}) {
       cases.push_back(stridedCase(Access::LoadStrided, lanes, count, stride));
       cases.push_back(stridedCase(Access::StoreStrided, lanes, count, stride));

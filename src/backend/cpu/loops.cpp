@@ -159,15 +159,19 @@ class LoopPrinter {
   std::string sweep(Values values, int pass, const std::function<std::string(Part)>& after = {}) {
     const std::string scalars = hoist(values);
     if (values.empty() && !after) return scalars;
-    if (after) {
-      return scalars + lanes(pointers(values, pass, "plane"), [&](Part part) {
-               const std::string lines = statements(values, pass, part);
-               return lines + after(part);
-             });
+    const auto body = [&](Part part) {
+      const std::string lines = statements(values, pass, part);
+      return after ? lines + after(part) : lines;
+    };
+    const bool isMap = passes_.goals.empty();
+    if (isMap && pass == 1) {
+      return scalars + lanes(loopPointers(values, pass, "plane"),
+                             [&](Part part) { return prefetches(pass, part) + body(part); });
     }
-    return scalars + lanes(loopPointers(values, pass, "plane"), [&](Part part) {
-             return prefetches(pass, part) + statements(values, pass, part);
-           });
+    if (tuning_.lanes == 1 || !(isMap || tuning_.splits))
+      return scalars + lanes(pointers(values, pass, "plane"), body);
+    return scalars + fillTemplate("cpu/masked_lanes.cpp", {{"pointers", pointers(values, pass, "plane")},
+                                                           {"tail", body(Part::Tail)}});
   }
 
   std::string printTypes() const {

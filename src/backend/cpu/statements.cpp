@@ -94,8 +94,8 @@ std::string StatementPrinter::load(ValueNumber value, int copy, Part part) const
   std::string whole;
   if (slot.lanes == Lanes::Uniform || consecutive) {
     whole = fmt::format("load<{}>({}{})", held, at, consecutive && part == Part::Tail ? ", n" : "");
-  } else if (slot.lanes == Lanes::Every && part == Part::Main) {
-    whole = fmt::format("loadEvery<{}, {}>({})", held, slot.stride, at);
+  } else if (slot.lanes == Lanes::Every) {
+    whole = fmt::format("loadEvery<{}, {}>({}{})", held, slot.stride, at, part == Part::Tail ? ", n" : "");
   } else {
     whole = fmt::format("loadStrided<{}>({}, s{}, {})", held, at, instruction.slot,
                         part == Part::Tail ? "n" : "W");
@@ -120,7 +120,7 @@ std::string StatementPrinter::store(const Instruction& instruction, int copy, Pa
                        mask(-1, copy, part));
   }
   if (slot.lanes == Lanes::Unit) {
-    if (part == Part::Main && tuning_.isLarge)
+    if (part == Part::Main && slot.prefetched)
       return fmt::format("storeOrStream({}, {}, streams);\n", at, values);
     return fmt::format("store({}, {}{});\n", at, values, part == Part::Tail ? ", n" : "");
   }
