@@ -33,7 +33,13 @@ FRIT_INLINE void storeStrided(E* p, i64 stride, V x, i64 count) {
     store(p, x);
   } else {
     auto stored = encode<E>(x);
-    for (int i = 0; i < count; ++i) FRIT_AT(Lane<decltype(stored)>, p + i * stride) = stored[i];
+    using Word = Lane<decltype(stored)>;
+    if (__builtin_constant_p(count)) {
+      for (int i = 0; i < count; ++i) FRIT_AT(Word, p + i * stride) = stored[i];
+    } else {
+#pragma GCC unroll 1
+      for (int i = 0; i < count; ++i) FRIT_AT(Word, p + i * stride) = stored[i];
+    }
   }
 }
 
