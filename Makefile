@@ -65,6 +65,7 @@ python: setup python-env
 
 test-python: python
 	$(python) -m pytest -q
+	$(python) tests/python/opinfo.py --samples 1 --dtypes 1 --shard 0 8
 
 test-models: python $(call packages,models)
 	$(call build,build,run_model)

@@ -179,6 +179,34 @@ def test_weights_are_constants_only_when_frozen(freeze):
     assert_same(run(first), stale if freeze else first(x))
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("route", [compiled, frit.compile])
+def test_pytorchs_own_transformer_layers(route):
+    first = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+    second = nn.TransformerEncoderLayer(8, 2, 8, 0, "gelu", batch_first=True, norm_first=True).eval()
+
+    def function(x, padding, future):
+        y = second(first(x), src_key_padding_mask=padding)
+        return first.self_attn(y, y, y, attn_mask=future)
+
+    args = torch.randn(2, 3, 8), torch.arange(6).view(2, 3) == 5, torch.ones(3, 3).triu(1).bool()
+    with on_frit():
+        assert_same(route(function)(*args), function(*args))
+
+
+def test_an_optimisers_step():
+    eager, fused = ([nn.Parameter(torch.ones(size)) for size in (3, 5)] for _ in range(2))
+    steps = [torch.optim.AdamW(weights, lr=0.1, foreach=True).step for weights in (eager, fused)]
+    fast = torch.compile(steps[1], backend="frit")
+    with on_frit():
+        for _ in range(2):
+            for pair in zip(eager, fused):
+                pair[0].grad = pair[1].grad = torch.randn_like(pair[0])
+            steps[0]()
+            fast()
+    assert_same(fused, eager)
+
+
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="not 'frieze'"):
         compiled(lambda x: x + 1, options={"frieze": True})(torch.ones(2))

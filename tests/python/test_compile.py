@@ -127,6 +127,13 @@ def test_weights_at_odd_addresses_as_in_a_mapped_file():
         assert_same((frit.compile(function)(x, odd, rows), odd), (function(x, weight, rows), weight))
 
 
+@torch.no_grad()
+def test_an_lstm_is_unrolled():
+    module, x = nn.LSTM(4, 4), torch.randn(2, 3, 4)
+    with on_frit():
+        assert_same(frit.compile(module)(x), module(x))
+
+
 def test_calls_from_several_threads():
     fast = frit.compile(axpy)
     inputs = [torch.randn(size) for size in (5, 50, 50_000)] * 20
@@ -169,6 +176,7 @@ class Counter(nn.Module):
         (lambda x: x + torch.rand_like(x), "random"),
         (lambda x: x if x.sum() > 0 else -x, "depends on a tensor's data"),
         (lambda x: x[x > 0], "depends on a tensor's data"),
+        (lambda x: torch._nested_tensor_from_mask_left_aligned(x[None, None], x[None, :1] > 0), "traced"),
         (lambda x: x.view(torch.int32), "view.dtype"),
         (lambda x: x.as_strided([2], [1], 0), "storage_offset"),
         (lambda x: x.unsqueeze_(0), "unsqueeze_"),

@@ -1,6 +1,7 @@
 """Training through torch.compile gives eager's losses and gradients."""
 
 import copy
+import random
 
 import pytest
 import torch
@@ -10,12 +11,12 @@ from torch import nn
 
 
 class Mlp(nn.Module):
-    def __init__(self):
+    def __init__(self, slope=0.1):
         super().__init__()
-        self.up, self.down = nn.Linear(8, 16), nn.Linear(16, 8)
+        self.up, self.down, self.slope = nn.Linear(8, 16), nn.Linear(16, 8), slope
 
     def forward(self, x):
-        return self.down(F.gelu(self.up(x))).relu().flatten(1)
+        return F.leaky_relu(self.down(F.gelu(self.up(x))), self.slope).flatten(1)
 
 
 class Block(nn.Module):
@@ -87,21 +88,22 @@ def test_the_backward_pass_runs_on_frit_whatever_gradient_it_gets():
         torch.testing.assert_close(torch.autograd.grad(fast(x, labels), x, odd), expected)
 
 
-def train_in_group(rank, store):
+def train_in_group(rank, store, slope):
     torch.distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
-    for model in (Mlp(), Block()):
+    for model in (Mlp(slope), Block()):
         eager, shared = (nn.parallel.DistributedDataParallel(copy.deepcopy(model)) for _ in range(2))
         expected = train(eager, [3, 3], seed=rank)
         with on_frit():
             assert_same(train(torch.compile(shared, backend="frit"), [3, 3], seed=rank), expected)
-    assert count("compiler_runs") + count("disk_cache_hits") > 0
     torch.distributed.destroy_process_group()
 
 
-def test_two_processes_share_gradients_and_one_cold_cache(tmp_path, monkeypatch):
+def test_two_processes_share_gradients_and_one_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("FRIT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    torch.multiprocessing.spawn(train_in_group, (tmp_path / "store",), nprocs=2)
-    assert any((tmp_path / "cache").iterdir())
+    slope = random.random()  # so that both race to build kernels that the cache lacks
+    torch.multiprocessing.spawn(train_in_group, (tmp_path / "store", slope), nprocs=2)
+    runs, hits = count("compiler_runs"), count("disk_cache_hits")
+    train(torch.compile(Mlp(slope), backend="frit"), [3])
+    assert count("compiler_runs") == runs and count("disk_cache_hits") > hits

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload
@@ -104,10 +105,84 @@ def _max_pool_backward(gradient: Tensor, image: Tensor, *window_and_indices: Any
     return plane.scatter_add(-1, indices.flatten(-2), gradient.flatten(-2)).view(image.shape)
 
 
+def _multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    weight: Tensor,
+    bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> Any:
+    """The op that nn.MultiheadAttention calls for inference."""
+    query, key, value = (
+        F.linear(*operands).unflatten(2, (heads, -1)).transpose(1, 2)
+        for operands in zip((query, key, value), weight.chunk(3), bias.chunk(3))
+    )
+    if mask is None and not need_weights:
+        mixed = F.scaled_dot_product_attention(query, key, value)
+    else:
+        scores = query * (width // heads) ** -0.5 @ key.mT
+        if mask is not None:  # type 1 has a row for each sequence, and hides its padding
+            scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask) != 0, -math.inf)
+        weights = scores.softmax(-1)
+        mixed = weights @ value
+    result = F.linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias)
+    if not need_weights:
+        return result, None
+    return result, weights.mean(1) if average_weights else weights
+
+
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """The op that nn.TransformerEncoderLayer calls for inference."""
+    projections, (uses_gelu, norms_first, epsilon) = rest[:4], rest[4:7]
+    first_norm, second_norm, up, down = rest[7:9], rest[9:11], rest[11:13], rest[13:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(x: Tensor) -> Tensor:
+        operands = (x, x, x, width, heads, *projections, mask, False, False, mask_type)
+        return _multi_head_attention(*operands)[0]
+
+    def expand(x: Tensor) -> Tensor:
+        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *up)), *down)
+
+    for block, norm in ((attend, first_norm), (expand, second_norm)):
+        if norms_first:
+            x = x + block(F.layer_norm(x, [width], *norm, epsilon))
+        else:
+            x = F.layer_norm(x + block(x), [width], *norm, epsilon)
+    return x.contiguous()
+
+
+def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:
+    """The ops on lists of tensors that optimisers call."""
+    count = next(len(argument) for argument in args if isinstance(argument, list | tuple))
+    rows = zip(*(argument if isinstance(argument, list | tuple) else [argument] * count for argument in args))
+    function = getattr(torch, name)
+    if name.startswith("addc") and len(args) == 4:
+        if isinstance(args[3], Tensor):
+            return NotImplemented
+        return [function(*row[:3], value=row[3]) for row in rows]
+    return [function(*row, **kwargs) for row in rows]
+
+
 @functools.cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_MORE)}
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
     table[aten.convolution_backward.default] = _convolution_backward
     table[aten.max_pool2d_with_indices_backward.default] = _max_pool_backward
+    table[aten._native_multi_head_attention.default] = _multi_head_attention
+    table[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
+    for name in "abs add addcdiv addcmul div lerp mul neg pow reciprocal rsqrt sqrt sub".split():
+        packet = getattr(aten, f"_foreach_{name}")
+        for overload in packet.overloads():
+            if not overload.endswith("out"):
+                table[getattr(packet, overload)] = functools.partial(_for_each, name)
     return {op: rule for op, rule in table.items() if op._schema.name.removesuffix("_") not in KNOWN}

@@ -47,7 +47,7 @@ class Trace(TorchDispatchMode):
         self._floats_vary = floats_vary
         self._modules = list(function.modules()) if isinstance(function, torch.nn.Module) else []
         self._names = {id(tensor): name for name, tensor in _named_tensors(function)}
-        self._fake_mode = fake_tensor.FakeTensorMode()
+        self._fake_mode = fake_tensor.FakeTensorMode(allow_fallback_kernels=False)
         self._values: dict[int, tuple[Value, torch.Tensor]] = {}  # the tensor keeps its id from being reused
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -62,6 +62,8 @@ class Trace(TorchDispatchMode):
                 fake_tensor.DynamicOutputShapeException,
             ) as error:
                 raise Error(f"{error.func}: a shape or a Python value depends on a tensor's data") from error
+            except fake_tensor.UnsupportedOperatorException as error:
+                raise Error(f"{error.func} cannot be traced") from error
             return pytree.tree_map_only(torch.Tensor, self._fake, result)
 
     def value(self, fake: torch.Tensor) -> Value:
@@ -122,7 +124,7 @@ class Trace(TorchDispatchMode):
         return result
 
     def _decompose(self, op: OpOverload, args: Any, kwargs: Any, reason: str) -> Any:
-        with self:
+        with self, torch.backends.mkldnn.flags(False, None, None, None):  # or `lstm` becomes one opaque op
             if op in decompositions():
                 result = decompositions()[op](*args, **kwargs)
             elif op._schema.name not in KNOWN:
