@@ -146,7 +146,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        operands = (x, x, x, width, heads, *projections, mask, False, False, mask_type)
+        operands: Any = (x, x, x, width, heads, *projections, mask, False, False, mask_type)
         return _multi_head_attention(*operands)[0]
 
     def expand(x: Tensor) -> Tensor:
