@@ -150,6 +150,8 @@ class FRIT_API BufHandle {
   DType dtype() const;
   /// In a custom op, formulas that use these serve any sizes without recompiling.
   std::vector<ExprHandle> dims() const;
+  /// One of `dims`. Fails if the buffer has too few.
+  ExprHandle dim(size_t position) const;
   /// The values of `dims`. Fails if one is only known at run time.
   std::vector<int64_t> sizes() const;
   Quantization quantization() const;

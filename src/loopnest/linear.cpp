@@ -1,6 +1,8 @@
 #include "loopnest/linear.h"
 
 #include <algorithm>
+#include <cmath>
+#include <unordered_map>
 
 #include "base/error.h"
 
@@ -64,6 +66,31 @@ bool isNonNegative(const Expr& value) {
     case Op::Rem: return isNonNegative(a) && isNonNegative(b);
     default: return false;
   }
+}
+
+bool mayWrap(const Expr& value) {
+  constexpr double kLimit = 0x1p62;
+  std::unordered_map<const Node*, double> magnitudes;
+  for (const Expr& node : nodesIn({value})) {
+    const double a = magnitudes[node->operands[0].node().get()];
+    const double b = magnitudes[node->operands[1].node().get()];
+    double most = node.dtype() == DType::Int64 || isFloating(node.dtype()) ? 2 * kLimit : 0x1p31;
+    if (const auto known = knownInteger(node)) {
+      most = std::abs(static_cast<double>(*known));
+    } else if (node.dtype() == DType::Int64) {
+      if (node->stage && isNonNegative(node)) most = static_cast<double>(symbolOf(node)->largest);
+      if (node->op == Op::Cast || node->op == Op::Check || node->op == Op::Neg || node->op == Op::Div)
+        most = a;
+      if (node->op == Op::Rem) most = std::min(a, b);
+      if (node->op == Op::Min || node->op == Op::Max) most = std::max(a, b);
+      if (node->op == Op::Add || node->op == Op::Sub || node->op == Op::Mul) {
+        most = node->op == Op::Mul ? a * b : a + b;
+        if (most > kLimit) return true;
+      }
+    }
+    magnitudes[node.node().get()] = most;
+  }
+  return false;
 }
 
 std::optional<Span> spanOver(const Expr& index, const std::vector<Axis>& axes) {

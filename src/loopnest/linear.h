@@ -23,6 +23,9 @@ std::optional<int64_t> difference(const Expr& a, const Expr& b);
 /// Judges by its form alone.
 bool isNonNegative(const Expr& value);
 
+/// Whether some Int64 sum or product in it might wrap. The other functions here assume that none does.
+bool mayWrap(const Expr& value);
+
 /// Both ends are included.
 struct Span {
   Expr low;

@@ -12,7 +12,7 @@ namespace {
 using Stages = std::map<SymbolRef, StageRef>;
 
 StageRef knownStage(const Stages& stages, const SymbolRef& buffer) {
-  if (buffer->operand) return buffer->operand;
+  if (!buffer->lease.expired()) return buffer->operand;
   if (!buffer->definition) fail("{} is not an operand of this op", buffer->name);
   return stages.at(buffer);
 }
@@ -142,12 +142,13 @@ StageRef restateTensor(const Stages& stages, const Symbol& tensor) {
 
 }  // namespace
 
-SymbolRef bufferFor(const StageRef& stage) {
+SymbolRef bufferFor(const StageRef& stage, const std::weak_ptr<const void>& lease) {
   Exprs dims;
   for (const int64_t size : stage.shape()) dims.push_back(integerParameter(size));
   const auto buffer = makeSymbol(Symbol::Role::Buffer, "operand", stage.dtype(), std::move(dims));
   buffer->quantization = stage->quantization;
   buffer->operand = stage;
+  buffer->lease = lease;
   return buffer;
 }
 

@@ -35,9 +35,11 @@ struct Symbol : Stage {
   Role role = Role::Buffer;
   std::string name;
   Exprs dims;
-  Exprs steps;  ///< The strides.
+  Exprs steps;                     ///< The strides.
+  int64_t largest = kMaxElements;  ///< Of an Int64 variable: it is never more.
   std::optional<Definition> definition;
-  StageRef operand;  ///< In a custom op: the tensor that this buffer stands for.
+  StageRef operand;                 ///< In a custom op: the tensor that this buffer stands for,
+  std::weak_ptr<const void> lease;  ///< until this expires.
 };
 
 std::shared_ptr<Symbol> makeSymbol(Symbol::Role role, std::string name, DType dtype, Exprs dims = {});

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/tensor.h"
 #include "loopnest/constraints.h"
 #include "loopnest/handles.h"
 
@@ -21,21 +22,26 @@ Exprs integersOf(const std::vector<ExprHandle>& handles, const char* what, const
 
 Exprs sizesOf(const std::vector<ExprHandle>& handles, const char* what, const std::string& buffer) {
   Exprs sizes = integersOf(handles, what, buffer);
-  Shape known;
   for (const Expr& size : sizes) {
     if (!isInvariant(size)) fail("{} {} of {} depends on an index or on data", what, text(size), buffer);
-    known.push_back(knownInteger(size).value_or(1));
-    if (known.back() < 0) fail("{} {} of {} is negative", what, known.back(), buffer);
+    const int64_t known = knownInteger(size).value_or(1);
+    if (known < 0 || known > kMaxElements)
+      fail("{} {} of {} is {}", what, known, buffer, known < 0 ? "negative" : "too large");
   }
   return sizes;
+}
+
+/// Fails past the limits on a tensor's rank and elements.
+void requireFewEnough(const Exprs& sizes) {
+  Shape known;
+  for (const Expr& size : sizes) known.push_back(knownInteger(size).value_or(1));
+  numel(known);
 }
 
 std::shared_ptr<Symbol> makeBuffer(const std::string& name, const std::vector<ExprHandle>& dims, DType dtype,
                                    const BufOptions& options) {
   const auto buffer = makeSymbol(Symbol::Role::Buffer, name, dtype, sizesOf(dims, "the size", name));
-  Shape known;
-  for (const Expr& dim : buffer->dims) known.push_back(knownInteger(dim).value_or(1));
-  numel(known);
+  requireFewEnough(buffer->dims);
   if (!options.strides.empty()) buffer->steps = sizesOf(options.strides, "the stride", name);
   if (buffer->steps.size() != dims.size())
     fail("{} has {} dimensions, but {} strides", name, dims.size(), buffer->steps.size());
@@ -43,7 +49,9 @@ std::shared_ptr<Symbol> makeBuffer(const std::string& name, const std::vector<Ex
     if (storageType(dtype) != DType::UInt8 && storageType(dtype) != DType::Int8)
       fail("{} is of dtype {}, which cannot be quantized", name, frit::name(dtype));
     buffer->dtype = storageType(dtype) == DType::UInt8 ? DType::QUInt8 : DType::QInt8;
-    buffer->quantization = *options.quantization;
+    // A tensor knows which scales and zero points are valid.
+    buffer->quantization =
+        emptyHost({}, buffer->dtype).withQuantization(*options.quantization).quantization();
   }
   return buffer;
 }
@@ -52,12 +60,27 @@ Exprs indicesInto(const Symbol& buffer, const std::vector<ExprHandle>& indices) 
   if (indices.size() != buffer.dims.size())
     fail("{} has {} dimensions, but is loaded with {} indices", buffer.name, buffer.dims.size(),
          indices.size());
-  return integersOf(indices, "the index", buffer.name);
+  // A hash may wrap on its way into range. Behind an XOR, no analysis takes it for exact arithmetic.
+  const auto hideWrapping = [](const Expr& node) {
+    const auto& [a, b, unused] = node->operands;
+    return (node->op == Op::Div || node->op == Op::Rem) && node.dtype() == DType::Int64 && mayWrap(a)
+               ? apply(node->op, a ^ 0, b)
+               : node;
+  };
+  Exprs position = integersOf(indices, "the index", buffer.name);
+  for (Expr& index : position) index = rewrite(index, hideWrapping);
+  return position;
 }
 
-Expr allOf(const Exprs& conditions) {
+/// The test that `indices` lie inside `buffer`. Null if `known` implies it.
+Expr insideTest(const Constraints& known, const Symbol& buffer, const Exprs& indices) {
   Expr all;
-  for (const Expr& condition : conditions) all = both(all, condition);
+  if (std::ranges::none_of(indices, mayWrap)) {
+    for (const Expr& condition : unprovedBounds(known, buffer, indices)) all = both(all, condition);
+    return all;
+  }
+  for (size_t dim = 0; dim < indices.size(); ++dim)
+    all = both(all, (0 <= indices[dim]) & (indices[dim] < buffer.dims[dim]));
   return all;
 }
 
@@ -66,8 +89,11 @@ std::vector<Axis> axesOver(const Exprs& extents) {
   std::vector<Axis> axes;
   for (const Expr& extent : extents) {
     const size_t k = axes.size();
-    axes.push_back(
-        {makeAxis(k < kLetters.size() ? std::string(1, kLetters[k]) : fmt::format("i{}", k)), extent});
+    const auto variable =
+        makeSymbol(Symbol::Role::Axis,
+                   k < kLetters.size() ? std::string(1, kLetters[k]) : fmt::format("i{}", k), DType::Int64);
+    variable->largest = knownInteger(extent).value_or(kMaxElements);
+    axes.push_back({variable, extent});
   }
   return axes;
 }
@@ -80,7 +106,7 @@ Expr checkLoads(const Expr& body, const std::string& tensor, const std::vector<A
     if (node->op != Op::Load || node->operands[0]) return node;
     const SymbolRef buffer = symbolOf(node);
     const Exprs indices = indicesOf(node);
-    const Expr inside = allOf(unprovedBounds(domain, *buffer, indices));
+    const Expr inside = insideTest(domain, *buffer, indices);
     if (!inside) return node;
     for (size_t dim = 0; dim < indices.size(); ++dim) {
       const std::optional<Span> span = spanOver(indices[dim], axes);
@@ -119,6 +145,13 @@ std::vector<ExprHandle> BufHandle::dims() const {
   return handles;
 }
 
+ExprHandle BufHandle::dim(size_t position) const {
+  const Exprs& all = Handles::open(*this)->dims;
+  if (position >= all.size())
+    fail("{} has {} dimensions, and so no dimension {}", name(), all.size(), position);
+  return Handles::wrap(all[position]);
+}
+
 std::vector<int64_t> BufHandle::sizes() const {
   Shape sizes;
   for (const Expr& dim : Handles::open(*this)->dims) {
@@ -136,7 +169,7 @@ ExprHandle BufHandle::load(const std::vector<ExprHandle>& indices) const {
 ExprHandle BufHandle::loadOr(const std::vector<ExprHandle>& indices, const ExprHandle& outside) const {
   const SymbolRef buffer = Handles::open(*this);
   const Exprs position = indicesInto(*buffer, indices);
-  const Expr inside = allOf(unprovedBounds({}, *buffer, position));
+  const Expr inside = insideTest({}, *buffer, position);
   const ExprHandle element = Handles::wrap(read(buffer, position, inside));
   const Expr other = Handles::open(outside);
   const bool isZero = other->weak && other->value == Scalar();
@@ -203,6 +236,7 @@ namespace {
 
 /// A formula that is a plain number gives Float32 or Int64.
 Definition defineTerm(const std::string& name, const Exprs& extents, const Body& body) {
+  requireFewEnough(extents);
   Definition definition{axesOver(extents)};
   const Expr term = Handles::call(body, name, definition.axes);
   definition.term = frit::cast(term, term->weak && isFloating(term.dtype()) ? DType::Float32 : term.dtype());

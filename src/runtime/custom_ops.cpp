@@ -9,7 +9,22 @@
 namespace frit {
 
 struct OpValues {
-  static const Operand& open(const OpValue& value) { return *static_cast<const Operand*>(value.impl_.get()); }
+  struct Held {
+    Operand operand;
+    std::weak_ptr<const void> lease;
+  };
+
+  /// It lives while this thread runs a user's lowering. Stages belong to one plan, and in a later one they
+  /// would name other tensors' memory.
+  static inline thread_local std::weak_ptr<const void> lease;
+
+  static const Operand& open(const OpValue& value) {
+    const auto& [operand, ownLease] = *static_cast<const Held*>(value.impl_.get());
+    const bool hasStages =
+        operand.isTensor() || operand.isList() || (operand.isNumber() && operand.number().runtime);
+    if (hasStages && ownLease.expired()) fail("an OpValue is used outside the lowering that made it");
+    return operand;
+  }
 
   static Operand::List open(const std::vector<OpValue>& values) {
     Operand::List operands;
@@ -19,7 +34,7 @@ struct OpValues {
 
   static OpValue wrap(Operand operand) {
     OpValue value;
-    value.impl_ = std::make_shared<const Operand>(std::move(operand));
+    value.impl_ = std::make_shared<const Held>(Held{std::move(operand), lease});
     return value;
   }
 };
@@ -47,8 +62,11 @@ class UserCall final : public OpCall {
 
 Lower userLowering(const std::string& name, OpLowering lowering) {
   if (!lowering) fail("the lowering of {} is empty", name);
-  return
-      [lowering = std::move(lowering)](const Call& call) { return OpValues::open(lowering(UserCall(call))); };
+  return [lowering = std::move(lowering)](const Call& call) {
+    const auto lease = std::make_shared<const int>();
+    if (OpValues::lease.expired()) OpValues::lease = lease;
+    return OpValues::open(lowering(UserCall(call)));
+  };
 }
 
 }  // namespace
@@ -70,7 +88,7 @@ DType OpValue::dtype() const { return OpValues::open(*this).dtype(); }
 std::string OpValue::string() const { return OpValues::open(*this).string(); }
 
 te::BufHandle OpValue::tensor() const {
-  return te::Handles::buffer(loopnest::bufferFor(OpValues::open(*this).tensor()));
+  return te::Handles::buffer(loopnest::bufferFor(OpValues::open(*this).tensor(), OpValues::lease));
 }
 
 te::ExprHandle OpValue::scalar(DType dtype) const {

@@ -62,6 +62,8 @@ Tensor allocateBuffer(Machine& machine, const Symbol& buffer, Device device, voi
   const Shape sizes = machine.evaluate(buffer.dims);
   const Shape strides = machine.evaluate(buffer.steps);
   const DType dtype = storageType(buffer.dtype);
+  if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; }))
+    fail("{} would have the sizes {}", buffer.name, str(sizes));
   numel(sizes);
   const ByteSpan span = byteSpan(sizes, strides, dtype);
   const auto memory =

@@ -25,11 +25,10 @@ OpLowering fillsWith(double value) {
 TEST_CASE("a custom op is called from text, fuses, and serves new sizes and scalars") {
   registerOp("test::centre(Tensor x, float gain)", [](const OpCall& call) {
     const te::BufHandle x = call[0].tensor();
-    const auto dims = x.dims();
     const auto sum =
-        te::Reduce("sum", {dims[0]}, te::Sum(), [&](auto i, auto k) { return x.load(i, k); }, {dims[1]});
-    return te::Compute("centred", dims, [&](auto i, auto j) {
-      return (x.load(i, j) - sum.load(i) / te::cast(dims[1], x.dtype())) * call[1].scalar(x.dtype());
+        te::Reduce("sum", {x.dim(0)}, te::Sum(), [&](auto i, auto k) { return x.load(i, k); }, {x.dim(1)});
+    return te::Compute("centred", x.dims(), [&](auto i, auto j) {
+      return (x.load(i, j) - sum.load(i) / te::cast(x.dim(1), x.dtype())) * call[1].scalar(x.dtype());
     });
   });
   const Graph graph = Graph::parse(R"(graph(%x : Tensor, %gain : float):
@@ -53,8 +52,8 @@ TEST_CASE("a custom op is called from text, fuses, and serves new sizes and scal
 
 TEST_CASE("a custom op computes what its loop nest does") {
   const auto define = [](const te::BufHandle& x, const te::BufHandle& at) {
-    const te::ExprHandle m = x.dims()[0];
-    const te::ExprHandle n = x.dims()[1];
+    const te::ExprHandle m = x.dim(0);
+    const te::ExprHandle n = x.dim(1);
     const auto gram = te::Reduce("gram", {m, m}, te::Dot(),
                                  [&](auto i, auto j, auto k) { return x.load(i, k) * x.load(j, k); }, {n},
                                  {.initial = [&](auto i, auto) { return x.load(i, 0); }});
@@ -98,6 +97,26 @@ TEST_CASE("a custom op may have several results, and its errors name it") {
   CHECK_ERROR(interpreted(graphOfOp("test::stray"), {smallNumbers({2})}), "there is no operand 1");
   CHECK_ERROR(registerOp("test::empty(Tensor x)", {}), "is empty");
   CHECK_ERROR(registerOverride("test::missing", Device::CPU, fillsWith(0)), "no such op");
+}
+
+TEST_CASE("a custom op refuses an operand of too low a rank, or one kept from an earlier call") {
+  const Graph graph = graphOfOp("test::wrong");
+  registerOp("test::wrong(Tensor x)", [](const OpCall& call) {
+    return te::Compute("columns", {call[0].tensor().dim(1)}, [](auto j) { return j; });
+  });
+  CHECK_ERROR(interpreted(graph, {smallNumbers({2})}), "has 1 dimensions, and so no dimension 1");
+
+  std::optional<OpValue> value;
+  std::optional<te::BufHandle> buffer;
+  registerOp("test::wrong(Tensor x)", [&](const OpCall& call) {
+    buffer = call[0].tensor();
+    return value.emplace(call[0]);
+  });
+  interpreted(graph, {smallNumbers({100})});
+  registerOp("test::wrong(Tensor x)", [=](const OpCall&) { return *value; });
+  CHECK_ERROR(interpreted(graph, {smallNumbers({2})}), "outside the lowering that made it");
+  registerOp("test::wrong(Tensor x)", [=](const OpCall&) { return *buffer; });
+  CHECK_ERROR(interpreted(graph, {smallNumbers({2})}), "is not an operand of this op");
 }
 
 TEST_CASE("an override is found inside other ops, may decline, and is never displaced") {
@@ -184,7 +203,7 @@ TEST_CASE("dequantize, add, relu and quantize are one kernel") {
 TEST_CASE("a custom op's result carries its quantization") {
   registerOp("test::flip(Tensor q)", [](const OpCall& call) {
     const te::BufHandle q = call[0].tensor();
-    return te::Compute("flipped", q.dims(), [&](auto i) { return q.load(q.dims()[0] - 1 - i); },
+    return te::Compute("flipped", q.dims(), [&](auto i) { return q.load(q.dim(0) - 1 - i); },
                        {.quantization = q.quantization()});
   });
   const Tensor input = smallNumbers({4}, DType::QInt8).withQuantization({0.5, 1});

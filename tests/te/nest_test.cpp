@@ -114,6 +114,8 @@ TEST_CASE("bad formulas are errors") {
   CHECK_ERROR(n / 0, "division by zero");
   CHECK_ERROR(a.load(0) + n, "float32 and int64");
   CHECK_ERROR(te::BufHandle("b", {-1}, DType::Float32), "negative");
+  CHECK_ERROR(te::BufHandle("b", {1}, DType::Float32, {.strides = {INT64_MAX}}), "too large");
+  CHECK_ERROR(te::BufHandle("q", {1}, DType::Int8, {.quantization = {{1, 200}}}), "zero point 200");
   CHECK_ERROR(a.sizes(), "only at run time");
   CHECK_ERROR(te::Reduce("t", {}, te::Dot(), [&](auto k) { return a.load(k); }, {n}), "takes a product");
 }
@@ -177,6 +179,24 @@ TEST_CASE("a formula that shares its parts is not expanded") {
   split.vectorize(split.splitWithTail(split.getAllLoops()[0], 4).inner);
   split.compile({a})->launch({in}, {out});
   for (int k = 0; k < 8; ++k) CHECK(out.data<int64_t>()[k] == 2 * in.data<int64_t>()[k]);
+}
+
+TEST_CASE("an index that wraps is checked, though it looks positive") {
+  constexpr int64_t kHuge = int64_t{1} << 62;
+  const VarHandle n("n");
+  const te::BufHandle a("a", {5}, DType::Float32);
+  const Tensor in = smallNumbers({5});
+  const Tensor out = smallNumbers({3});
+  const auto run = [&](const te::Body& body) {
+    te::LoopNest({te::Compute("t", {3}, body)})
+        .compile({a, n}, {}, noCompiler())
+        ->launch({in, 1 << 21}, {out});
+  };
+  CHECK_ERROR(run([&](VarHandle i) { return a.load(i * kHuge % 5); }), "index out of range");
+  CHECK_ERROR(run([&](VarHandle i) { return a.load(n * n * n + i); }), "index out of range");
+  run([&](VarHandle i) { return a.loadOr({i * kHuge % 5}, 77); });
+  CHECK(out.data<float>()[1] == in.data<float>()[kHuge % 5]);
+  CHECK(out.data<float>()[2] == 77);
 }
 
 TEST_CASE("a reducer's total is checked when it is an index") {
