@@ -21,6 +21,7 @@ import torch
 from frit._ops import _DTYPE_CODES, KNOWN
 from support import count
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo import core
 from torch.utils import _pytree as pytree
 
 BATCH = 96
@@ -29,7 +30,8 @@ BATCH = 96
 OTHER_NAMES = {
     *"T __getitem__ __radd__ __rand__ __rdiv__ __rmatmul__ __rmod__ __rmul__ __ror__ __rpow__".split(),
     *"__rsub__ __rxor__ bfloat16 bool byte char double float half int long short linalg.vector_norm".split(),
-    *(f"nn.functional.{name}" for name in "cross_entropy logsigmoid interpolate".split()),
+    *(f"nn.functional.{name}" for name in "cross_entropy logsigmoid interpolate softsign".split()),
+    "torch.ops.aten._safe_softmax.default",
 }
 
 EXCLUDED_ENTRIES = {
@@ -110,14 +112,25 @@ def exclusion(entry, sample):
     return None
 
 
-def cases_of(entry, dtype, limit, seed, tally):
-    torch.manual_seed(seed)
-    # entry.sample_inputs gives the same, but walks the call stack for each sample.
-    samples = list(enumerate(entry.sample_inputs_func(entry, "cpu", dtype, False)))
-    random.Random(f"{seed} {entry.full_name} {dtype}").shuffle(samples)
+def samples_of(entry, dtype, extremes):
+    if not extremes:  # entry.sample_inputs gives the same, but walks the call stack for each sample
+        return entry.sample_inputs_func(entry, "cpu", dtype, False)
+    arity = "unary" if isinstance(entry, core.UnaryUfuncInfo) else "binary"
+    kinds = ["small"] * (dtype != torch.bool) + ["large"] * (dtype.itemsize > 1)
+    makers = [
+        getattr(core, f"generate_elementwise_{arity}_{kind}_value_tensors")
+        for kind in kinds + ["extremal"] * dtype.is_floating_point
+    ]
+    return [sample for make in makers for sample in make(entry, device="cpu", dtype=dtype)]
+
+
+def cases_of(entry, dtype, options, tally):
+    torch.manual_seed(options.seed)
+    samples = list(enumerate(samples_of(entry, dtype, options.extremes)))
+    random.Random(f"{options.seed} {entry.full_name} {dtype}").shuffle(samples)
     taken = 0
     for number, sample in samples:
-        if taken == limit:
+        if taken == options.samples:
             return
         if reason := exclusion(entry, sample):
             tally[f"samples excluded: {reason}"] += 1
@@ -174,6 +187,10 @@ def run_batch(cases, interpret, tally):
 
 def selected_cases(options, tally):
     entries = [entry for entry in op_db if is_listed(entry) and re.fullmatch(options.only, entry.full_name)]
+    if options.extremes:
+        entries = [
+            entry for entry in entries if isinstance(entry, core.UnaryUfuncInfo | core.BinaryUfuncInfo)
+        ]
     shard, shards = options.shard
     for entry in entries[shard::shards]:
         if reasons := [why for name, why in EXCLUDED_ENTRIES.items() if re.fullmatch(name, entry.full_name)]:
@@ -183,7 +200,7 @@ def selected_cases(options, tally):
         dtypes = [dtype for dtype in _DTYPE_CODES if dtype in entry.supported_dtypes("cpu")]
         random.Random(f"{options.seed} {entry.full_name}").shuffle(dtypes)
         for dtype in dtypes[: options.dtypes]:
-            yield from cases_of(entry, dtype, options.samples, options.seed, tally)
+            yield from cases_of(entry, dtype, options, tally)
 
 
 def main():
@@ -193,6 +210,9 @@ def main():
     parser.add_argument("--only", default=".*", help="a regular expression for the entries' names")
     parser.add_argument(
         "--shard", type=int, nargs=2, default=(0, 1), metavar=("I", "N"), help="every Nth entry, from the Ith"
+    )
+    parser.add_argument(
+        "--extremes", action="store_true", help="elementwise ops on tiny, huge and special values"
     )
     parser.add_argument("--interpret", action="store_true", help="compile nothing: check the lowerings alone")
     parser.add_argument("--seed", type=int, default=0)
