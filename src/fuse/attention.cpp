@@ -10,6 +10,9 @@ namespace {
 
 /// With fewer queries the scores are small, and other ways to multiply are faster.
 constexpr int64_t kMinQueries = 8;
+/// Every band reads all keys and values. If these are wider together, as are the weights on both sides of a
+/// layer norm, that pays only where the scores would be far larger than they.
+constexpr int64_t kMaxHeadWidths = 512;
 
 /// The loads or the stores of a kernel.
 std::vector<const Form*> accesses(const FusedKernel& kernel, Op op) {
@@ -174,9 +177,9 @@ std::optional<Attention> asAttention(const FusedKernel& scores, const FusedKerne
   const bool readOnce = weight.form.buffer == attention.handed[1] &&
                         std::ranges::count(values.forms, attention.handed[1], &Form::buffer) == 1;
   const int64_t queries = std::gcd(attention.scores.count(query.axes), attention.values.count(weight.axes));
-  if (!sameRows || !inOrder || !readOnce || queries < kMinQueries || !query.guards.empty() ||
-      !key.guards.empty())
-    return {};
+  const int64_t widths = attention.scores.count(attention.scores.depth) + attention.values.count(value.axes);
+  const bool pays = queries >= kMinQueries && widths <= std::max(kMaxHeadWidths, queries / 4);
+  if (!sameRows || !inOrder || !readOnce || !pays || !query.guards.empty() || !key.guards.empty()) return {};
   return attention;
 }
 

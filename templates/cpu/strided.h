@@ -142,6 +142,23 @@ FRIT_INLINE V loadEvery(const E* p, i64 count) {
   }
 }
 
+template <int Half, class M, int... I>
+FRIT_INLINE M spreadLanes(M mask, Sequence<int, I...>) {
+  return __builtin_shufflevector(mask, M{}, (I % 2 ? kLanes<M> + I : (Half * kLanes<M> + I) / 2)...);
+}
+
+/// p[0], p[2], ... for the lanes in a mask, as at the edges of a window with a stride of 2.
+template <class V, class E, class M>
+FRIT_INLINE V loadEveryOtherWhere(const E* p, M mask) {
+  if constexpr (kLanes < V >> 1 && (FRIT_AVX == 512 || (FRIT_AVX && sizeof(E) >= 4))) {
+    constexpr Indices<kLanes<V>> lanes;
+    return pickLanes<0, 2>(loadMasked<V>(p, spreadLanes<0>(mask, lanes)),
+                           loadMasked<V>(p + kLanes<V>, spreadLanes<1>(mask, lanes)), lanes);
+  } else {
+    return loadStridedWhere<V>(p, 2, mask);
+  }
+}
+
 /// Stores vector number Piece of the interleaving of Count values, and those after it.
 template <int Count, int Piece, class E, class V, int... I>
 FRIT_INLINE void storePieces(E* p, const V (&x)[Count], Sequence<int, I...> lanes) {

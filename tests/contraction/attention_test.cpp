@@ -60,6 +60,15 @@ TEST_CASE("attention weights that are a result are stored whole") {
   trial.check(FusionCompiler(), {});
 }
 
+TEST_CASE("wide layers round a normalisation are not taken for attention") {
+  Trial trial(0);
+  Graph& graph = trial.graph;
+  const Value hidden = graph.call("aten::linear", {trial.input({16, 8}), trial.input({24, 8})});
+  graph.output(
+      graph.call("aten::linear", {graph.call("aten::softmax", {hidden, -1}), trial.input({2000, 24})}));
+  CHECK(inspect(FusionCompiler(), graph, trial.inputs, Device::cpu(), "").kernels == 3);
+}
+
 TEST_CASE("attention may write its result over its keys") {
   Trial trial(0);
   const auto input = [&] { return trial.input({2, 200, 16}); };

@@ -38,6 +38,8 @@ TEST_CASE("products of random sizes and strides agree with the interpreter") {
     for (int count = 0; count < 10; ++count) addRandomProduct(trial);
     // So few columns that the lanes lie along the depth, which takes two blocks.
     trial.graph.output(trial.graph.call("aten::linear", {trial.input({5, 1100}), trial.input({7, 1100})}));
+    // So few rows that the right matrix is read in place, but for its ragged edge.
+    trial.graph.output(trial.graph.call("aten::mm", {trial.input({7, 37}), trial.input({37, 151})}));
     trial.check(compiler);
     CHECK(products() >= 6);
   });
@@ -53,7 +55,7 @@ TEST_CASE("products in other dtypes agree with the interpreter") {
 }
 
 TEST_CASE("a product of many blocks is right, and the same for any number of threads") {
-  const int64_t rows = 530, depth = 300, columns = 210;
+  const int64_t rows = 530, depth = 520, columns = 270;
   const std::vector<Tensor> inputs{ramp({rows, depth}, DType::Float32, -1, 0.02),
                                    ramp({columns, depth}, DType::Float32, -0.1, 0.002)};
   const int threads = omp_get_max_threads();
@@ -80,6 +82,7 @@ TEST_CASE("an epilogue makes no pass of its own") {
   const std::vector<std::pair<std::string, std::vector<Shape>>> workloads{
       {"linear_gelu", {{9, 40}, {33, 40}, {33}}},
       {"conv_batch_norm_relu", {{2, 8, 6, 7}, {12, 8, 3, 3}, {12}, {12}}},
+      {"conv_batch_norm_relu", {{1, 16, 9, 9}, {16, 16, 3, 3}, {16}, {16}}},
       {"depthwise_hardswish", {{2, 96, 6, 7}, {96, 1, 3, 3}, {96}}},
       {"einsum_attention", {{2, 3, 20, 16}, {2, 3, 20, 16}, {2, 3, 20, 16}}}};
   const FusionCompiler compiler;

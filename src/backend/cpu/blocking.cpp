@@ -1,18 +1,34 @@
 #include "backend/cpu/blocking.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace frit::cpu {
 namespace {
 
-/// Also the longest run of products that is summed in order.
-constexpr int64_t kBlockDepth = 256;
-/// A packed block of the right matrix and a tile of sums share the second-level cache.
+/// A packed block of the right matrix, the next one's source and a tile of sums share the second-level cache.
+constexpr int64_t kBlockDepth = 192;
 constexpr int64_t kBlockBytes = 192 << 10;
 constexpr int64_t kTileBytes = 256 << 10;
+/// The hardware prefetches about so many lines side by side.
+constexpr int64_t kStreamedDepth = 16;
+/// A left matrix this large comes from memory, which is quickest in rows of a page or so.
+constexpr int64_t kTallBytes = 1 << 20;
+constexpr int64_t kLongDepth = 4 * kRunDepth;
 constexpr int64_t kMaxRows = 512;
 constexpr int64_t kTypicalRows = 384;
 constexpr int64_t kTypicalColumns = 192;
+
+/// How much packed data may stay in the second-level cache while a left matrix streams through it.
+int64_t keptBytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+  constexpr int64_t cache = 0;
+#endif
+  return std::clamp<int64_t>(cache / 2, 256 << 10, 512 << 10);
+}
 
 int lanesOf(const Product& product, const HostTarget& target) {
   return target.vectorBytes / static_cast<int>(elementSize(product.dtype));
@@ -72,18 +88,24 @@ Blocking chooseBlocking(const Product& product, const HostTarget& target, int th
   blocking.panelWidth = int64_t{tileVectors(target.vectorRegisters)} * lanes;
 
   // With few rows the time goes into reading the right matrix, which is quickest in long lines.
-  const bool streams =
+  const bool flat =
       rows <= 2 * kTileRows && packMethod(product, right, false, lanes) == PackMethod::Consecutive;
-  const int64_t deepest = blocking.dots ? 4 * kBlockDepth : streams ? kBlockDepth / 8 : kBlockDepth;
+  const bool tall =
+      rows >= kTypicalRows && rows * depth * bytes >= kTallBytes && isReadableInPlace(product, left);
+  blocking.streams = flat && !blocking.dots && hasEvenLines(product, right);
+  const int64_t deepest = blocking.dots || tall ? kLongDepth : flat ? kStreamedDepth : kBlockDepth;
   blocking.depth = pieceOf(depth, ceilDivide(depth, deepest), lanes);
 
-  const int64_t widest = std::min<int64_t>(kBlockBytes / bytes / blocking.depth, streams ? 2048 : 512);
-  int64_t across = ceilDivide(columns, std::max(widest, blocking.panelWidth));
+  const int64_t fitting = (tall ? keptBytes() : kBlockBytes) / bytes / blocking.depth;
+  const int64_t panels = std::min<int64_t>(fitting, flat ? 2048 : 512) / blocking.panelWidth;
+  int64_t across = ceilDivide(columns, std::max<int64_t>(panels, 1) * blocking.panelWidth);
   int64_t down = ceilDivide(rows, std::min(kMaxRows, kTileBytes / bytes / ceilDivide(columns, across)));
   // Cut the longer side further, until every thread has the same share or the shares hardly differ.
   while (true) {
     blocking.rows = pieceOf(rows, down, kTileRows);
     blocking.columns = pieceOf(columns, across, blocking.panelWidth);
+    blocking.keeps =
+        !blocking.dots && blocking.rows < rows && blocking.columns * depth * bytes <= keptBytes();
     const int64_t tiles = product.count(product.batch) * ceilDivide(rows, blocking.rows) *
                           ceilDivide(columns, blocking.columns);
     if (tiles % threads == 0 || tiles >= 16 * threads) return blocking;

@@ -11,7 +11,9 @@ constexpr int64_t kMinParallelProducts = 1 << 18;
 /// The sums are computed one tile at a time, and each tile one block of the depth at a time. Only `dots` and
 /// `depth` affect the result, and they do not depend on the number of threads.
 struct Blocking {
-  bool dots = false;  ///< The lanes lie along the depth, since there are too few columns to fill a panel.
+  bool dots = false;     ///< The lanes lie along the depth, since there are too few columns to fill a panel.
+  bool streams = false;  ///< There are so few rows that the right matrix is read in place.
+  bool keeps = false;    ///< A tile leaves all its packed blocks for the tile below it.
   int lanes = 1;
   int64_t panelWidth = 1;
   int64_t rows = 1;

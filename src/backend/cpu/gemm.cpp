@@ -39,7 +39,8 @@ Gemm::Gemm(const Product& product, const Blocking& blocking, StepContext& contex
       left_(product, product.factors[0], context.blueprint.schedule),
       right_(product, product.factors[1], context.blueprint.schedule),
       sumBytes_(roundUp(roundUp(blocking.rows, kTileRows) * sumStride() * elementBytes_, 64)),
-      rightBytes_(roundUp(blocking.columns * rowStride() * elementBytes_, 64)) {
+      blockBytes_(roundUp(blocking.columns * rowStride() * elementBytes_, 64)),
+      rightBytes_(blockBytes_ * (blocking.keeps ? ceilDivide(depth.size(), blocking.depth) : 1)) {
   if (!isReadableInPlace(product, product.factors[0])) {
     for (int64_t row = 0; row < kPackedRows; ++row) packedRowOffsets_.push_back(row * rowStride());
     leftBytes_ = kPackedRows * rowStride() * elementBytes_;
@@ -88,7 +89,7 @@ void Gemm::multiplyRows(const char* start, Range part, Range steps, BlockProduct
     left_.packRows(start, part.piece(top, kPackedRows), steps, rowStride(), packed);
     block.rows = part.piece(top, kPackedRows).size();
     multiply(block);
-    block.sums = static_cast<char*>(block.sums) + kPackedRows * sumStride() * elementBytes_;
+    block.sums = static_cast<char*>(block.sums) + kPackedRows * block.sumStride * elementBytes_;
   }
 }
 
@@ -99,40 +100,59 @@ const char* Gemm::packedBlock(const Tile& tile, Range steps) const {
 
 void Gemm::listBlock(char* const* bases, const Tile& tile, int64_t step, FetchList& list) const {
   const Range steps = depth.piece(step, blocking.depth);
-  if (tile.panels == nullptr) {
+  if (tile.panels != nullptr) {
+    if (panelBytes() >= 2 * kMinFetchedBytes)
+      list.add({packedBlock(tile, steps), 0, 1, tile.columns.size() * steps.size() * elementBytes_});
+  } else if (!blocking.streams && !isKept(tile)) {
     right_.listBlock(right_.start(bases, tile.batch), tile.columns, steps, list);
-  } else if (panelBytes() >= 2 * kMinFetchedBytes) {
-    list.add({packedBlock(tile, steps), 0, 1, tile.columns.size() * steps.size() * elementBytes_});
   }
 }
 
-const std::string* Gemm::computeTile(char* const* bases, const Tile& tile, const Tile* next,
-                                     char* scratch) const {
-  char* const packedRight = scratch + sumBytes_;
-  for (int64_t step = 0; step < depth.end; step += blocking.depth) {
-    const Range steps = depth.piece(step, blocking.depth);
-    if (tile.panels == nullptr) packBlock(right_.start(bases, tile.batch), tile.columns, steps, packedRight);
-
-    FetchList list;
-    if (steps.end < depth.end) {
-      listBlock(bases, tile, steps.end, list);
-    } else {
-      epilogue_->listRectangle(bases, tile.batch, tile.rows, tile.columns, list);
-      if (next != nullptr) listBlock(bases, *next, 0, list);
-    }
-    Lookahead lookahead = list.spread(tile.rows.size(), ceilDivide(tile.columns.size(), blocking.panelWidth));
-
-    const BlockProduct block{.right = tile.panels == nullptr ? packedRight : packedBlock(tile, steps),
-                             .rightStride = blocking.dots ? rowStride() : steps.size() * blocking.panelWidth,
-                             .columns = tile.columns.size(),
-                             .depth = steps.size(),
-                             .sums = scratch,
-                             .sumStride = sumStride(),
-                             .adds = step > 0,
-                             .lookahead = &lookahead};
-    multiplyRows(left_.start(bases, tile.batch), tile.rows, steps, block, packedRight + rightBytes_);
+void Gemm::multiplyBlock(char* const* bases, const Tile& tile, Range steps, FetchList& list,
+                         char* scratch) const {
+  const char* const left = left_.start(bases, tile.batch);
+  const char* const right = right_.start(bases, tile.batch);
+  char* const packedRight =
+      scratch + sumBytes_ + (blocking.keeps ? steps.begin / blocking.depth * blockBytes_ : 0);
+  char* const packedLeft = scratch + sumBytes_ + rightBytes_;
+  Lookahead lookahead = list.spread(tile.rows.size(), ceilDivide(tile.columns.size(), blocking.panelWidth) *
+                                                          ceilDivide(steps.size(), kRunDepth));
+  BlockProduct block{.depth = steps.size(),
+                     .sums = tile.sums != nullptr ? tile.sums : scratch,
+                     .sumStride = tile.sums != nullptr ? columns.size() : sumStride(),
+                     .adds = steps.begin > 0,
+                     .lookahead = &lookahead};
+  Range rest = tile.columns;
+  if (blocking.streams && tile.panels == nullptr) {
+    // Only whole vectors can be read in place.
+    block.right = right + (steps.begin * right_.depthStep() + rest.begin) * elementBytes_;
+    block.rightStride = blocking.panelWidth;
+    block.lineStride = right_.depthStep();
+    block.columns = rest.size() / blocking.lanes * blocking.lanes;
+    multiplyRows(left, tile.rows, steps, block, packedLeft);
+    block.sums = static_cast<char*>(block.sums) + block.columns * elementBytes_;
+    rest.begin += block.columns;
+    if (rest.size() == 0) return;
   }
-  return epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch);
+  if (tile.panels == nullptr && !isKept(tile)) packBlock(right, rest, steps, packedRight);
+  block.right = tile.panels == nullptr ? packedRight : packedBlock(tile, steps);
+  block.rightStride = blocking.dots ? rowStride() : steps.size() * blocking.panelWidth;
+  block.lineStride = blocking.panelWidth;
+  block.columns = rest.size();
+  multiplyRows(left, tile.rows, steps, block, packedLeft);
+}
+
+const std::string* Gemm::computeTile(char* const* bases, const Tile& tile, FetchList& next,
+                                     char* scratch) const {
+  Range steps = depth.piece(0, blocking.depth);
+  for (; steps.end < depth.end; steps = depth.piece(steps.end, blocking.depth)) {
+    FetchList list;
+    listBlock(bases, tile, steps.end, list);
+    multiplyBlock(bases, tile, steps, list, scratch);
+  }
+  epilogue_->listRectangle(bases, tile.batch, tile.rows, tile.columns, next);
+  multiplyBlock(bases, tile, steps, next, scratch);
+  return tile.sums != nullptr ? nullptr : epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch);
 }
 
 }  // namespace frit::cpu

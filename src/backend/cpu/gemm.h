@@ -21,15 +21,22 @@ class Gemm {
     Range rows;
     Range columns;
     const char* panels = nullptr;  ///< Null, or what `packRight` made for the batch.
+    /// The scratch memory last served a tile with the same batch and columns.
+    bool follows = false;
+    /// If set, the sums go here instead of to the epilogue, in whole register tiles and without gaps.
+    char* sums = nullptr;
   };
 
-  /// `next` is null, or the tile to prefetch for. Returns null, or else the message of a check that failed.
-  const std::string* computeTile(char* const* bases, const Tile& tile, const Tile* next, char* scratch) const;
+  /// Prefetches `next` towards its end. Returns null, or else the message of a check that failed.
+  const std::string* computeTile(char* const* bases, const Tile& tile, FetchList& next, char* scratch) const;
+  /// Lists what a tile reads from the right matrix, in the block of the depth that starts at `step`.
+  void listBlock(char* const* bases, const Tile& tile, int64_t step, FetchList& list) const;
   /// Packs one whole right matrix into `panelBytes()`. The layout does not depend on the rows or the tiles.
   void packRight(char* const* bases, int64_t batch, char* panels) const;
 
   int64_t scratchBytes() const { return sumBytes_ + leftBytes_ + rightBytes_; }
   int64_t panelBytes() const;
+  int64_t elementBytes() const { return elementBytes_; }
 
   const Blocking blocking;
   const int64_t batches;
@@ -39,8 +46,9 @@ class Gemm {
 
  private:
   void requestKernels(const Product& product, StepContext& context);
+  bool isKept(const Tile& tile) const { return blocking.keeps && tile.follows; }
   const char* packedBlock(const Tile& tile, Range steps) const;
-  void listBlock(char* const* bases, const Tile& tile, int64_t step, FetchList& list) const;
+  void multiplyBlock(char* const* bases, const Tile& tile, Range steps, FetchList& list, char* scratch) const;
   void packBlock(const char* start, Range part, Range steps, char* to) const;
   void multiplyRows(const char* start, Range part, Range steps, BlockProduct block, char* packed) const;
   /// The elements from one packed row to the next. The odd vector keeps the rows in different cache sets.
@@ -53,6 +61,7 @@ class Gemm {
   std::vector<int64_t> packedRowOffsets_;  ///< Empty if the left matrix is read in place.
   int64_t sumBytes_;
   int64_t leftBytes_ = 0;
+  int64_t blockBytes_;  ///< Of one packed block of the right matrix.
   int64_t rightBytes_;
   LoadedKernel multiply_;
   std::optional<TileKernel> epilogue_;

@@ -68,19 +68,19 @@ class GemmStep : public Step {
     const Blocking& blocking = gemm_.blocking;
     const int64_t down = ceilDivide(gemm_.rows.size(), blocking.rows);
     const int64_t across = ceilDivide(gemm_.columns.size(), blocking.columns);
-    const auto tileOf = [&](int64_t task) {
-      const int64_t batch = task / across / down;
-      return Gemm::Tile{batch, gemm_.rows.piece(task / across % down * blocking.rows, blocking.rows),
-                        gemm_.columns.piece(task % across * blocking.columns, blocking.columns),
-                        panelsOf(batch)};
-    };
     std::atomic<const std::string*> failure = nullptr;
     parallelFor(gemm_.batches * down * across, parallel_, [&](int64_t begin, int64_t end) {
+      const auto tileOf = [&](int64_t task) {
+        const int64_t batch = task / down / across;
+        return Gemm::Tile{batch, gemm_.rows.piece(task % down * blocking.rows, blocking.rows),
+                          gemm_.columns.piece(task / down % across * blocking.columns, blocking.columns),
+                          panelsOf(batch), task > begin && task % down > 0};
+      };
       char* const scratch = threadTiles(gemm_.scratchBytes());
       for (int64_t task = begin; task < end; ++task) {
-        const Gemm::Tile next = tileOf(std::min(task + 1, end - 1));
-        if (const std::string* failed =
-                gemm_.computeTile(bases, tileOf(task), task + 1 < end ? &next : nullptr, scratch))
+        FetchList next;
+        if (task + 1 < end) gemm_.listBlock(bases, tileOf(task + 1), 0, next);
+        if (const std::string* failed = gemm_.computeTile(bases, tileOf(task), next, scratch))
           failure = failed;
       }
     });

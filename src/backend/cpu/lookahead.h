@@ -20,10 +20,9 @@ class FetchList {
     lines_ += strips.count * (strips.length / 64 + 1);
   }
 
-  /// Shares the lines out among the register tiles of a product with so many rows and panels.
-  Lookahead spread(int64_t rows, int64_t panels) {
-    return {strips_.data(), strips_.data() + size_, ceilDivide(lines_, ceilDivide(rows, kTileRows) * panels),
-            0};
+  /// Shares the lines out among the register tiles of a product with so many rows, and so many tiles in each.
+  Lookahead spread(int64_t rows, int64_t across) {
+    return {strips_.data(), strips_.data() + size_, ceilDivide(lines_, ceilDivide(rows, kTileRows) * across)};
   }
 
  private:

@@ -44,6 +44,13 @@ bool isReadableInPlace(const Product& product, const Factor& factor) {
          runs.length == product.count(product.depth);
 }
 
+bool hasEvenLines(const Product& product, const Factor& factor) {
+  const Runs line(product, factor.form, factor.axes);
+  return factor.dtype == product.dtype && factor.guards.empty() && line.step == 1 &&
+         line.length == product.count(factor.axes) &&
+         Runs(product, factor.form, product.depth).length == product.count(product.depth);
+}
+
 KernelSource gemmSource(std::string text) {
   KernelSource source{.text = std::move(text)};
   addPrelude("cpu", "loops.h", source.preludes);
@@ -120,17 +127,22 @@ void Matrix::listBlock(const char* start, Range own, Range depth, FetchList& lis
   constexpr int64_t kMaxWaste = 8;
   if (!isLarge_) return;
   const bool alongOwn = own_.runs.step == 1 || own_.runs.step == 2 || depth_.runs.step != 1;
-  const int64_t* const along = (alongOwn ? own_ : depth_).offsets.data();
+  const Table& inner = alongOwn ? own_ : depth_;
+  const std::vector<int64_t>& along = inner.offsets;
   const Table& across = alongOwn ? depth_ : own_;
   const auto [run, lines] = alongOwn ? std::pair{own, depth} : std::pair{depth, own};
   const int64_t top = lines.begin / across.inner * across.inner;
   const int64_t count = ceilDivide(lines.end - top, across.inner);
   const int64_t stride = count > 1 ? across.offsets[across.inner] : 0;
   const int64_t bytes = elementSize(dtype_);
-  for (int64_t first = run.begin, last = first; first < run.end; first = ++last) {
-    while (last + 1 < run.end && std::abs(along[last + 1] - along[last]) <= kMaxGap) ++last;
-    const int64_t length = along[last] - along[first] + across.offsets[across.inner - 1] + 1;
-    if (length <= 0 || length * count > kMaxWaste * (last + 1 - first) * lines.size()) return;
+  const auto runEnd = [&](int64_t position) {
+    return std::min(roundUp(position + 1, inner.runs.length), run.end);
+  };
+  for (int64_t first = run.begin, end = 0; first < run.end; first = end) {
+    end = runEnd(first);
+    while (end < run.end && std::abs(along[end] - along[end - 1]) <= kMaxGap) end = runEnd(end);
+    const int64_t length = along[end - 1] - along[first] + across.offsets[across.inner - 1] + 1;
+    if (length <= 0 || length * count > kMaxWaste * (end - first) * lines.size()) return;
     list.add({start + (along[first] + across.offsets[top]) * bytes, stride * bytes, count, length * bytes});
   }
 }

@@ -32,6 +32,8 @@ enum class PackMethod : uint8_t { Consecutive, EveryOther, Transposed, Elements 
 PackMethod packMethod(const Product& product, const Factor& factor, bool lanesAlongDepth, int lanes);
 /// Whether the core can read the factor's rows where they are.
 bool isReadableInPlace(const Product& product, const Factor& factor);
+/// Whether it can do so with the factor on the right, as panels whose lines lie evenly far apart.
+bool hasEvenLines(const Product& product, const Factor& factor);
 
 /// The text of one of the kernels in templates/cpu/gemm, with what it needs.
 KernelSource gemmSource(std::string text);
@@ -54,6 +56,7 @@ class Matrix {
 
   /// The address that the offsets of one matrix of the batch count from.
   const char* start(char* const* bases, int64_t batch) const;
+  int64_t depthStep() const { return depth_.runs.step; }
   bool isLarge() const { return isLarge_; }
   const int64_t* ownOffsets() const { return own_.offsets.data(); }
 

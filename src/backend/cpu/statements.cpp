@@ -91,6 +91,7 @@ std::string StatementPrinter::load(ValueNumber value, int copy, Part part) const
   }
 
   const bool consecutive = slot.lanes == Lanes::Unit || slot.lanes == Lanes::Transposed;
+  const bool isEveryOther = slot.lanes == Lanes::Every && slot.stride == 2;
   std::string whole;
   if (slot.lanes == Lanes::Uniform || consecutive) {
     whole = fmt::format("load<{}>({}{})", held, at, consecutive && part == Part::Tail ? ", n" : "");
@@ -104,7 +105,8 @@ std::string StatementPrinter::load(ValueNumber value, int copy, Part part) const
   if (!isVector(guard)) return fmt::format("{} ? {} : {}{{}}", name(guard), whole, held);
   if (consecutive) return fmt::format("loadMasked<{}>({}, {})", held, at, wanted);
   const std::string some =
-      fmt::format("loadStridedWhere<{}>({}, s{}, {})", held, at, instruction.slot, wanted);
+      isEveryOther ? fmt::format("loadEveryOtherWhere<{}>({}, vbool({}))", held, at, wanted)
+                   : fmt::format("loadStridedWhere<{}>({}, s{}, {})", held, at, instruction.slot, wanted);
   return part == Part::Tail ? some : fmt::format("all({}) ? {} : {}", wanted, whole, some);
 }
 

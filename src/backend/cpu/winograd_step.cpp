@@ -136,10 +136,11 @@ class WinogradStep : public Step {
         blocks_(ceilDivide(geometry.tiles(), kTiles)),
         depth_(geometry.channels <= kChannels ? kChannels : kChannels / 2),
         shares_(geometry.channels <= kChannels ? 1 : ceilDivide(geometry.filters, kKeptFilters)),
+        parallel_(numel(product.extents) >= 2 * kMinParallelProducts),
         epilogue_(product.epilogue, epilogueLayout(product, kFilters, 4 * kTiles, winograd::kResultRow),
                   context) {
     // Each share of the filters transforms the patches again, so there are only as many as the threads need.
-    const int threads = threadCount();
+    const int threads = parallel_ ? threadCount() : 1;
     while (blocks_ * shares_ % threads != 0 && blocks_ * shares_ < 8 * threads &&
            geometry.filters >= (shares_ + 1) * kFilters) {
       ++shares_;
@@ -163,7 +164,7 @@ class WinogradStep : public Step {
     static Counter& convolutions = counter("cpu::winograd");
     convolutions.fetch_add(1, std::memory_order_relaxed);
     std::atomic<const std::string*> failure = nullptr;
-    parallelFor(blocks_ * shares_, true, [&](int64_t begin, int64_t end) {
+    parallelFor(blocks_ * shares_, parallel_, [&](int64_t begin, int64_t end) {
       TileBlock tiles;
       TileBlock next;
       next.cover(geometry_, tilesOf(begin));
@@ -264,6 +265,7 @@ class WinogradStep : public Step {
            .rowOffsets = rowOffsets_.data(),
            .right = static_cast<char*>(block.patchMatrices) + matrix * winograd::kPatchMatrix * bytes_,
            .rightStride = block.channels * panelWidth_,
+           .lineStride = panelWidth_,
            .rows = block.filters,
            .columns = block.tiles,
            .depth = block.channels,
@@ -312,6 +314,7 @@ class WinogradStep : public Step {
   int64_t blocks_;
   int64_t depth_;   ///< The channels in a block.
   int64_t shares_;  ///< A task is a block of tiles with one share of the filters.
+  bool parallel_;
   std::vector<int64_t> rowOffsets_;
   TileKernel epilogue_;
   LoadedKernel multiply_;
@@ -325,6 +328,8 @@ std::unique_ptr<Step> makeWinogradStep(Product product, StepContext& context) {
   const std::optional<Geometry> geometry = readGeometry(product);
   if (!geometry || std::min({geometry->channels, geometry->filters, geometry->tiles()}) < kMinWinogradExtent)
     return nullptr;
+  // A single vector of tiles would leave the core waiting for its loads.
+  if (geometry->tiles() * elementSize(product.dtype) <= context.target.vectorBytes) return nullptr;
   return std::make_unique<WinogradStep>(product, *geometry, context);
 }
 

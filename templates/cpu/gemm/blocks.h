@@ -9,6 +9,8 @@ namespace frit {
 /// The rows of a register tile. With its vectors across, the sums take three quarters of the registers.
 constexpr int kTileRows = 6;
 constexpr int tileVectors(int registers) { return registers / 8; }
+/// The most products that are summed in order. Adding up such runs keeps the rounding error small.
+constexpr int kRunDepth = 256;
 
 /// A range of one index of a matrix. Element (i, j) lies at the sum of the offsets of i and of j.
 struct Positions {
@@ -44,7 +46,8 @@ struct Lookahead {
   Strips* next;  ///< The core takes what it has fetched off these.
   Strips* end;
   i64 linesPerTile;
-  i64 done;  ///< Of the first strip.
+  i64 line = 0;  ///< The next address in the strip that was taken last.
+  i64 stripEnd = 0;
 };
 
 /// Multiplies `rows` by `depth` elements on the left with `depth` by `columns` on the right. It may write up
@@ -54,6 +57,7 @@ struct BlockProduct {
   const i64* rowOffsets;
   const void* right;
   i64 rightStride;  ///< From one panel to the next; for dot products, from one column to the next.
+  i64 lineStride;   ///< Within a panel.
   i64 rows;
   i64 columns;
   i64 depth;
