@@ -142,6 +142,7 @@ FRIT_INLINE V loadEvery(const E* p, i64 count) {
   }
 }
 
+/// Moves the low (Half = 0) or high half of the lanes to the even places, with zeros between them.
 template <int Half, class M, int... I>
 FRIT_INLINE M spreadLanes(M mask, Sequence<int, I...>) {
   return __builtin_shufflevector(mask, M{}, (I % 2 ? kLanes<M> + I : (Half * kLanes<M> + I) / 2)...);

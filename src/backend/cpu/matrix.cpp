@@ -54,6 +54,7 @@ bool hasEvenLines(const Product& product, const Factor& factor) {
 KernelSource gemmSource(std::string text) {
   KernelSource source{.text = std::move(text)};
   addPrelude("cpu", "loops.h", source.preludes);
+  addPrelude("cpu", "strided.h", source.preludes);
   addPrelude("cpu", "gemm/blocks.h", source.preludes);
   return source;
 }

@@ -49,6 +49,7 @@ template <int Rows, int Vectors>
         for (int j = 0; j < Vectors; ++j) tile[i][j] = fma(left, load<V>(panel + j * W), tile[i][j]);
       }
       panel += lineStride;
+      if constexpr (kVectors * kVectorBytes <= 64) prefetch(panel + 1024 / sizeof(T));
     } while (++k != end);
   } while (k != last);
 
@@ -83,7 +84,7 @@ extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b
   const i64 rowBytes = depth * sizeof(T);
   const u32 rowLines = b.fetchesRows ? kTileRows * (rowBytes / 64 + 1) / max<i64>(panels * runs, 1) : 0;
   Work work;
-  work.span = max<i32>(run / u32(rowLines + b.lookahead->linesPerTile + 1), 2);
+  work.span = max<i32>(run / u32(rowLines + b.lookahead->linesPerTile + 1), 8 / kVectors);
   for (i64 top = 0; top < b.rows; top += kTileRows) {
     // Rows are too short for the hardware to prefetch, so the tiles fetch the next ones.
     Strips next[kTileRows];

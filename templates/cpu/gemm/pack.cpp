@@ -22,19 +22,20 @@ FRIT_INLINE void packPiece(const Packing p, T* to, i64 top, i64 bottom, i64 lane
       store(to + line * p.lineStride, load<V>(from + p.lines.offsets[line]));
     return;
   }
-  M wanted[Step] = {}, guards[Step] = {};
-#pragma GCC unroll 1
-  for (i64 k = first; k < last; ++k) {
-    wanted[k * Step / W][k * Step % W] = -1;
-    guards[k * Step / W][k * Step % W] = p.outside ? p.lanes.guards[lane + k] : 0;
+  const M inside = (iota<M>() >= splat<M>(first)) & firstLanes<M>(last);
+  const M own = p.outside ? load<M>((const i32*)p.lanes.guards + lane, last) : M{};
+  M wanted[Step] = {inside}, guards[Step] = {own};
+  if constexpr (Step == 2) {
+    wanted[0] = spreadLanes<0>(inside, Indices<W>{}), wanted[1] = spreadLanes<1>(inside, Indices<W>{});
+    guards[0] = spreadLanes<0>(own, Indices<W>{}), guards[1] = spreadLanes<1>(own, Indices<W>{});
   }
   for (i64 line = top; line < bottom; ++line) {
     const E* source = from + p.lines.offsets[line];
     const M guard = splat<M>(p.outside ? p.lines.guards[line] : 0);
     const auto part = [&](int k) {
-      return loadMasked<V>(source + k * W, M(wanted[k] & ((add(guards[k], guard) & splat<M>(p.outside)) == 0)));
+      const M isPixel = (add(guards[k], guard) & splat<M>(p.outside)) == 0;
+      return loadMasked<V>(source + k * W, M(wanted[k] & isPixel));
     };
-    prefetch(source + 4 * W);
     V x = part(0);
     if constexpr (Step == 2) x = pickLanes<0, 2>(x, part(1), Indices<W>{});
     store(to + line * p.lineStride, first == 0 ? x : V(M(x) | M(load<V>(to + line * p.lineStride))));
@@ -44,8 +45,8 @@ FRIT_INLINE void packPiece(const Packing p, T* to, i64 top, i64 bottom, i64 lane
 /// For lanes that lie Step apart within each run.
 template <int Step>
 FRIT_INLINE void packRuns(const Packing& p) {
-  // A plain copy takes a few lines at a time, so that it reads memory nearly in order.
-  const i64 height = p.outside || Step > 1 ? p.lines.count : 8;
+  // A few lines at a time read memory nearly in order, and stay in the cache for the pieces that share them.
+  const i64 height = p.outside || Step > 1 ? 36 : 8;
   for (i64 top = 0; top < p.lines.count; top += height) {
     const i64 bottom = min(top + height, p.lines.count);
     for (i64 lane = 0, runEnd = p.lanes.run - p.lanes.phase; lane < p.lanes.count;) {
