@@ -197,6 +197,8 @@ class Grouper {
     const Indices old = axes.refine(position);
     position = substitute(position, old);
     for (size_t dim = 0; dim < position.size(); ++dim) {
+      // Digits can add up to an affine offset, though no split makes axes of them.
+      if (!position[dim].isAffine()) return elsewhere;
       if (position[dim].range().low < 0 || position[dim].range().high >= stage.domain[dim]) return elsewhere;
     }
     if (!isBijection(linearize(position, contiguousStrides(stage.domain)), numel(stage.domain)))

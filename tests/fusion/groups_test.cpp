@@ -44,6 +44,16 @@ TEST_CASE("the workloads take few kernels, and store nothing large") {
   CHECK(planOf(workloadGraph("nbody_forces"), {ramp({9, 3}), ramp({9})}).kernels == 1);
 }
 
+TEST_CASE("a reshape that no split of the axes can follow starts a new group") {
+  Graph graph;
+  const Value doubled = graph.input("x") * 2;
+  graph.output(doubled);
+  graph.output(graph.call("aten::reshape", {doubled, {-1, 20}}) + 1);
+  const Tensor x = ramp({3, 20, 24});
+  CHECK(planOf(graph, {x}).kernels == 2);
+  CHECK(valuesOf(getOrCompile(graph, {x})->run({x})[1]) == valuesOf(ramp({72, 20}, DType::Float32, 1, 2)));
+}
+
 TEST_CASE("with fusion off each op is a kernel") {
   setFuserEnabled(false);
   CHECK(planOf(workloadGraph("lstm_cell")).kernels == 11);
