@@ -1,4 +1,6 @@
 // Convolutions in any number of dimensions. Their indices are affine, so that a GEMM can compute them.
+#include <numeric>
+
 #include "base/error.h"
 #include "ops/composing.h"
 #include "ops/families.h"
@@ -91,20 +93,23 @@ class Convolution {
 
   /// Only one in `stride` taps meets an input, and which ones depends on the output's position modulo the
   /// stride. So each spatial dimension becomes two, a step and that phase, and each phase is a convolution.
+  /// All phases come before the steps, so that the sums are stored in long rows.
   StageRef transposed() const {
     Shape shape = leadingSizes();
+    Shape steps;
     Shape taps = {depth_};
     for (size_t dim = 0; dim < windows_.size(); ++dim) {
       const Window& window = windows_[dim];
-      shape.push_back(ceilDivide(sizes_[dim] + window.padding % window.stride, window.stride));
       shape.push_back(window.stride);
+      steps.push_back(ceilDivide(sizes_[dim] + window.padding % window.stride, window.stride));
       taps.push_back(ceilDivide(window.span(), window.stride));
     }
+    shape = append(shape, steps);
     const auto image = [&](const Indices& at, const Indices& tap) {
       Indices source = {at[0], channels_.group(at) * depth_ + tap[0]};
       for (size_t dim = 0; dim < windows_.size(); ++dim) {
-        source.push_back(channels_.spatial(at, 2 * dim) + windows_[dim].padding / windows_[dim].stride -
-                         tap[dim + 1]);
+        source.push_back(channels_.spatial(at, windows_.size() + dim) +
+                         windows_[dim].padding / windows_[dim].stride - tap[dim + 1]);
       }
       return input_.loadOr(std::move(source), 0);
     };
@@ -112,7 +117,7 @@ class Convolution {
     const auto filter = [&](const Indices& at, const Indices& tap) {
       Indices source = {channels_.group(at) * depth_ + tap[0], channels_.member(at)};
       for (size_t dim = 0; dim < windows_.size(); ++dim) {
-        source.push_back(tap[dim + 1] * windows_[dim].stride + channels_.spatial(at, 2 * dim + 1));
+        source.push_back(tap[dim + 1] * windows_[dim].stride + channels_.spatial(at, dim));
       }
       return weight.loadOr(std::move(source), 0);
     };
@@ -122,7 +127,8 @@ class Convolution {
                    for (size_t dim = 0; dim < windows_.size(); ++dim) {
                      const int64_t stride = windows_[dim].stride;
                      const Index position = at[dim + 2] + windows_[dim].padding % stride;
-                     source.insert(source.end(), {position / stride, position % stride});
+                     source.insert(source.end() - static_cast<ptrdiff_t>(dim), position % stride);
+                     source.push_back(position / stride);
                    }
                    return source;
                  });
@@ -175,14 +181,18 @@ class Convolution {
   StageRef writtenOut(const Shape& shape, const Shape& taps, const ReduceBody& image,
                       const ReduceBody& filter) const {
     return compute(shape, [&](const Indices& at) {
-      Expr sum;
+      // One long chain of multiply-adds would wait for its own results.
+      constexpr int64_t kChain = 9;
+      std::vector<Expr> sums(ceilDivide(numel(taps), kChain));
       Shape tap(taps.size());
+      size_t count = 0;
       do {
         const Expr pixel = cast(image(at, {tap.begin(), tap.end()}), wide());
         const Expr weight = cast(filter(at, {tap.begin(), tap.end()}), wide());
+        Expr& sum = sums[count++ / kChain];
         sum = sum ? apply(Op::Fma, pixel, weight, sum) : pixel * weight;
       } while (advance(tap, taps));
-      return sum;
+      return std::accumulate(sums.begin() + 1, sums.end(), sums[0]);
     });
   }
 

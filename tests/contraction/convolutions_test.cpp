@@ -89,9 +89,9 @@ TEST_CASE("depthwise convolutions and pools agree with the interpreter") {
     Trial trial(stride);
     const int64_t channels = trial.between(3, 6);
     const Value image = trial.input({2, channels, trial.between(30, 40), trial.between(45, 70)});
-    const Value weight = trial.input({channels, 1, 3, 3});
-    trial.graph.output(
-        trial.graph.call("aten::conv2d", {image, weight, std::nullopt, stride, 1, 1, channels}));
+    const Value weight = trial.input({channels, 1, 3, stride == 1 ? 5 : 3});
+    trial.graph.output(trial.graph.call("aten::conv2d",
+                                        {image, weight, std::nullopt, stride, {1, 3 - stride}, 1, channels}));
     trial.graph.output(trial.graph.call("aten::max_pool2d", {image, 3, 3 - stride, 1}));
     trial.check(FusionCompiler());
   }

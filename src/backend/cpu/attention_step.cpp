@@ -41,17 +41,15 @@ class BandProduct {
  public:
   BandProduct(const Gemm& gemm, char* panels) : gemm_(gemm), panels_(gemm.blocking.dots ? nullptr : panels) {}
 
-  /// `band` counts the rows of all matrices of the batch, and `sums` is as in a tile. Returns null, or the
-  /// message of a failed check.
-  const std::string* run(char* const* bases, Range band, char* sums, char* scratch) {
+  /// `band` counts the rows of all matrices of the batch. Returns null, or the message of a failed check.
+  const std::string* run(char* const* bases, Range band, char* scratch) {
     const auto [batch, top] = std::div(band.begin, gemm_.rows.size());
     if (panels_ != nullptr && packed_ != batch) gemm_.packRight(bases, packed_ = batch, panels_);
     for (int64_t left = 0; left < gemm_.columns.end; left += gemm_.blocking.columns) {
       const Gemm::Tile tile{.batch = batch,
                             .rows = {top, top + band.size()},
                             .columns = gemm_.columns.piece(left, gemm_.blocking.columns),
-                            .panels = panels_,
-                            .sums = sums == nullptr ? nullptr : sums + left * gemm_.elementBytes()};
+                            .panels = panels_};
       FetchList next;
       if (const std::string* failure = gemm_.computeTile(bases, tile, next, scratch)) return failure;
     }
@@ -76,9 +74,6 @@ class AttentionStep : public Step {
         scores_(attention.scores, blockingOf(attention.scores, context.target), context),
         weights_(rows, rowLayout(rows, bandRows_), context),
         values_(attention.values, blockingOf(attention.values, context.target), context) {
-    // An epilogue of just a load and a store would only copy the sums.
-    skipsEpilogue_ = attention.scores.epilogue.code.size() == 2 && !scores_.blocking.dots &&
-                     keys_ % scores_.blocking.lanes == 0;
     for (const int band : {0, 1})
       rowBytes_.at(band) =
           keys_ * elementSize(context.blueprint.schedule.buffers[attention.handed.at(band)].dtype);
@@ -124,10 +119,9 @@ class AttentionStep : public Step {
         const intptr_t start = reinterpret_cast<intptr_t>(memory + starts_.at(part));
         bases[kFirstBandBase + part] = reinterpret_cast<char*>(start - band.begin * rowBytes_.at(part));
       }
-      const std::string* failure = scores.run(
-          bases, band, skipsEpilogue_ ? memory + starts_[Scores] : nullptr, memory + starts_[Tiles]);
+      const std::string* failure = scores.run(bases, band, memory + starts_[Tiles]);
       if (failure == nullptr) failure = weights_.run(bases, 0, band, {0, keys_}, nullptr);
-      if (failure == nullptr) failure = values.run(bases, band, nullptr, memory + starts_[Tiles]);
+      if (failure == nullptr) failure = values.run(bases, band, memory + starts_[Tiles]);
       if (failure != nullptr) return failure;
     }
     return nullptr;
@@ -142,7 +136,6 @@ class AttentionStep : public Step {
   Gemm scores_;
   TileKernel weights_;
   Gemm values_;
-  bool skipsEpilogue_ = false;
   std::array<int64_t, 2> rowBytes_{};
   std::array<int64_t, End + 1> starts_{};
 };

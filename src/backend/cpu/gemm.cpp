@@ -108,8 +108,8 @@ void Gemm::listBlock(char* const* bases, const Tile& tile, int64_t step, FetchLi
   }
 }
 
-void Gemm::multiplyBlock(char* const* bases, const Tile& tile, Range steps, FetchList& list,
-                         char* scratch) const {
+void Gemm::multiplyBlock(char* const* bases, const Tile& tile, Range steps,
+                         const std::optional<Strips>& target, FetchList& list, char* scratch) const {
   const char* const left = left_.start(bases, tile.batch);
   const char* const right = right_.start(bases, tile.batch);
   char* const packedRight =
@@ -118,9 +118,10 @@ void Gemm::multiplyBlock(char* const* bases, const Tile& tile, Range steps, Fetc
   Lookahead lookahead = list.spread(tile.rows.size(), ceilDivide(tile.columns.size(), blocking.panelWidth) *
                                                           ceilDivide(steps.size(), kRunDepth));
   BlockProduct block{.depth = steps.size(),
-                     .sums = tile.sums != nullptr ? tile.sums : scratch,
-                     .sumStride = tile.sums != nullptr ? columns.size() : sumStride(),
+                     .sums = target ? const_cast<char*>(target->start) : scratch,
+                     .sumStride = target ? target->stride / elementBytes_ : sumStride(),
                      .adds = steps.begin > 0,
+                     .exact = target.has_value(),
                      .lookahead = &lookahead};
   Range rest = tile.columns;
   if (blocking.streams && tile.panels == nullptr) {
@@ -145,14 +146,20 @@ void Gemm::multiplyBlock(char* const* bases, const Tile& tile, Range steps, Fetc
 const std::string* Gemm::computeTile(char* const* bases, const Tile& tile, FetchList& next,
                                      char* scratch) const {
   Range steps = depth.piece(0, blocking.depth);
+  if (steps.end == depth.end && !blocking.dots) {
+    if (const auto target = epilogue_->copyTarget(bases, tile.batch, tile.rows, tile.columns)) {
+      multiplyBlock(bases, tile, steps, target, next, scratch);
+      return nullptr;
+    }
+  }
   for (; steps.end < depth.end; steps = depth.piece(steps.end, blocking.depth)) {
     FetchList list;
     listBlock(bases, tile, steps.end, list);
-    multiplyBlock(bases, tile, steps, list, scratch);
+    multiplyBlock(bases, tile, steps, {}, list, scratch);
   }
   epilogue_->listRectangle(bases, tile.batch, tile.rows, tile.columns, next);
-  multiplyBlock(bases, tile, steps, next, scratch);
-  return tile.sums != nullptr ? nullptr : epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch);
+  multiplyBlock(bases, tile, steps, {}, next, scratch);
+  return epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch);
 }
 
 }  // namespace frit::cpu

@@ -23,8 +23,6 @@ class Gemm {
     const char* panels = nullptr;  ///< Null, or what `packRight` made for the batch.
     /// The scratch memory last served a tile with the same batch and columns.
     bool follows = false;
-    /// If set, the sums go here instead of to the epilogue, in whole register tiles and without gaps.
-    char* sums = nullptr;
   };
 
   /// Prefetches `next` towards its end. Returns null, or else the message of a check that failed.
@@ -36,7 +34,6 @@ class Gemm {
 
   int64_t scratchBytes() const { return sumBytes_ + leftBytes_ + rightBytes_; }
   int64_t panelBytes() const;
-  int64_t elementBytes() const { return elementBytes_; }
 
   const Blocking blocking;
   const int64_t batches;
@@ -48,7 +45,9 @@ class Gemm {
   void requestKernels(const Product& product, StepContext& context);
   bool isKept(const Tile& tile) const { return blocking.keeps && tile.follows; }
   const char* packedBlock(const Tile& tile, Range steps) const;
-  void multiplyBlock(char* const* bases, const Tile& tile, Range steps, FetchList& list, char* scratch) const;
+  /// The sums go to `target` if that is set, and otherwise to the start of the scratch memory.
+  void multiplyBlock(char* const* bases, const Tile& tile, Range steps, const std::optional<Strips>& target,
+                     FetchList& list, char* scratch) const;
   void packBlock(const char* start, Range part, Range steps, char* to) const;
   void multiplyRows(const char* start, Range part, Range steps, BlockProduct block, char* packed) const;
   /// The elements from one packed row to the next. The odd vector keeps the rows in different cache sets.

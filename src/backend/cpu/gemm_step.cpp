@@ -16,6 +16,8 @@ namespace {
 
 /// A product with fewer sums than this would leave most of a register tile empty.
 constexpr int64_t kMinSums = 16;
+/// In a batch, each matrix must take longer to multiply than to set up.
+constexpr int64_t kMinProducts = 1024;
 
 /// The panels of a constant right matrix. The first call that needs them packs them.
 struct ConstantPanels {
@@ -108,6 +110,8 @@ class GemmStep : public Step {
 std::unique_ptr<Step> makeGemmStep(const FusedKernel& kernel, StepContext& context) {
   std::optional<Product> product = asProduct(kernel);
   if (!product || kernel.parallelSize() / product->count(product->batch) < kMinSums) return nullptr;
+  if (!product->batch.empty() && numel(kernel.extents) / product->count(product->batch) < kMinProducts)
+    return nullptr;
   if (auto step = makeWinogradStep(*product, context)) return step;
   orient(*product, context.target);
   return std::make_unique<GemmStep>(*product, numel(kernel.extents) >= kMinParallelProducts, context);

@@ -44,6 +44,11 @@ TileKernel::TileKernel(const FusedKernel& kernel, const Layout& layout, StepCont
       fetched_.emplace_back(slot, slotOf(schedule, form, instruction.dtype));
     }
   }
+  const Kernel& code = kernel.code;
+  if (tileStrides_ && !transposed_ && code.size() == 2 && code[0].op == Op::Load &&
+      kernel.forms.size() == 2 && code[0].dtype == code[1].dtype && columns_.strides[0][0] == 1) {
+    copy_ = slotOf(schedule, kernel.forms[0], code[1].dtype);
+  }
   // Tune for the largest rectangle that has one stride in each direction.
   FusedKernel part = kernel;
   part.extents = {std::min(layout.maxRows, rows_.extents[0]),
@@ -87,6 +92,20 @@ const std::string* TileKernel::run(char* const* bases, int64_t batch, Range rows
     return failure == nullptr;
   });
   return failure;
+}
+
+std::optional<Strips> TileKernel::copyTarget(char* const* bases, int64_t batch, Range rows,
+                                             Range columns) const {
+  if (!copy_ || rows_.runEnd(rows.begin) < rows.end || columns_.runEnd(columns.begin) < columns.end)
+    return {};
+  std::array<int64_t, 2> shifts{};
+  batch_.addOffsets(batch, shifts.data());
+  rows_.addOffsets(rows.begin, shifts.data());
+  columns_.addOffsets(columns.begin, shifts.data());
+  const int64_t bytes = elementBytes_[0];
+  const intptr_t start = reinterpret_cast<intptr_t>(bases[copy_->base]) + copy_->offset + shifts[0] * bytes;
+  return Strips{reinterpret_cast<const char*>(start), rows_.strides[0][0] * bytes, rows.size(),
+                columns.size() * bytes};
 }
 
 void TileKernel::listRectangle(char* const* bases, int64_t batch, Range rows, Range columns,

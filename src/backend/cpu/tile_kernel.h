@@ -28,6 +28,8 @@ class TileKernel {
   const std::string* run(char* const* bases, int64_t batch, Range rows, Range columns,
                          const char* tile) const;
 
+  /// If the kernel would only copy the tile to evenly spaced rows of a tensor: those rows.
+  std::optional<Strips> copyTarget(char* const* bases, int64_t batch, Range rows, Range columns) const;
   /// Lists the parts of large tensors that `run` will touch.
   void listRectangle(char* const* bases, int64_t batch, Range rows, Range columns, FetchList& list) const;
 
@@ -55,6 +57,7 @@ class TileKernel {
   bool transposed_;
   Shape elementBytes_;                         ///< By form.
   std::vector<std::pair<int, Slot>> fetched_;  ///< The forms that are worth prefetching.
+  std::optional<Slot> copy_;                   ///< The store, if the kernel is a plain copy of the tile.
   std::optional<LoopStep> step_;
 };
 

@@ -64,6 +64,7 @@ struct BlockProduct {
   void* sums;
   i64 sumStride;
   bool adds;         ///< The sums already hold those of earlier blocks.
+  bool exact;        ///< Nothing beyond them may be written. Not with `adds`, nor for dot products.
   bool fetchesRows;  ///< The left matrix may not be in the cache.
   Lookahead* lookahead;
 };

@@ -27,6 +27,7 @@ struct Work {
   const T* rows[kTileRows];
   const T* panel;
   T* sums;
+  i64 sumStride;
   i64 first, last;
   i64 span;  ///< The steps from one prefetch to the next.
   Lookahead nextRows;
@@ -55,12 +56,14 @@ template <int Rows, int Vectors>
 
   const bool adds = b.adds || work.first > 0;
   T* const sums = work.sums;
-  const i64 stride = b.sumStride;
+  const i64 stride = work.sumStride;
 #pragma GCC unroll 8
   for (int i = 0; i < Rows; ++i) {
-    V* row = (V*)(sums + i * stride);
 #pragma GCC unroll 4
-    for (int j = 0; j < Vectors; ++j) row[j] = adds ? row[j] + tile[i][j] : tile[i][j];
+    for (int j = 0; j < Vectors; ++j) {
+      T* const sum = sums + i * stride + j * W;
+      store(sum, adds ? load<V>(sum) + tile[i][j] : tile[i][j]);
+    }
   }
 }
 
@@ -80,9 +83,11 @@ FRIT_INLINE void multiplyEdge(const BlockProduct& b, Work& work, i64 height, i64
 extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b) {
   const auto rowAt = [&](i64 row) { return (const T*)b.left + b.rowOffsets[min(row, b.rows - 1)]; };
   const i64 panels = (b.columns + kVectors * W - 1) / (kVectors * W);
-  const u32 depth = b.depth, runs = (depth + kRunDepth - 1) / kRunDepth, run = (depth + runs - 1) / runs;
+  const u32 depth = b.depth, runs = (depth + kRunDepth - 1) / kRunDepth;
+  const u32 run = runs == 1 ? depth : (depth + runs - 1) / runs;
   const i64 rowBytes = depth * sizeof(T);
   const u32 rowLines = b.fetchesRows ? kTileRows * (rowBytes / 64 + 1) / max<i64>(panels * runs, 1) : 0;
+  alignas(64) T edge[kTileRows * kVectors * W];
   Work work;
   work.span = max<i32>(run / u32(rowLines + b.lookahead->linesPerTile + 1), 8 / kVectors);
   for (i64 top = 0; top < b.rows; top += kTileRows) {
@@ -96,11 +101,21 @@ extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b
       *work.nextRows.end++ = {(const char*)rowAt(row), 0, 1, rowBytes};
     for (i64 panel = 0; panel < panels; ++panel) {
       const i64 left = panel * kVectors * W;
+      const i64 height = min<i64>(b.rows - top, kTileRows), width = min<i64>(b.columns - left, kVectors * W);
+      T* const sums = (T*)b.sums + top * b.sumStride + left;
+      const bool overhangs = b.exact && (height < kTileRows || width % W != 0);
       work.panel = (const T*)b.right + panel * b.rightStride;
-      work.sums = (T*)b.sums + top * b.sumStride + left;
+      work.sums = overhangs ? edge : sums;
+      work.sumStride = overhangs ? kVectors * W : b.sumStride;
       for (work.first = 0; work.first < b.depth; work.first = work.last) {
         work.last = min(work.first + run, b.depth);
-        multiplyEdge<kVectors>(b, work, b.rows - top, b.columns - left);
+        multiplyEdge<kVectors>(b, work, height, width);
+      }
+#pragma GCC unroll 1
+      for (i64 i = 0; overhangs && i < height; ++i) {
+#pragma GCC unroll 1
+        for (i64 j = 0; j < width; j += W)
+          store(sums + i * b.sumStride + j, load<V>(edge + i * kVectors * W + j), min<i64>(width - j, W));
       }
     }
   }
