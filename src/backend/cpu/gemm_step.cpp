@@ -74,8 +74,8 @@ class GemmStep : public Step {
     parallelFor(gemm_.batches * down * across, parallel_, [&](int64_t begin, int64_t end) {
       const auto tileOf = [&](int64_t task) {
         const int64_t batch = task / down / across;
-        return Gemm::Tile{batch, gemm_.rows.piece(task % down * blocking.rows, blocking.rows),
-                          gemm_.columns.piece(task / down % across * blocking.columns, blocking.columns),
+        return Gemm::Tile{batch, evenPart(gemm_.rows.size(), kTileRows, task % down, down),
+                          evenPart(gemm_.columns.size(), blocking.panelWidth, task / down % across, across),
                           panelsOf(batch), task > begin && task % down > 0};
       };
       char* const scratch = threadTiles(gemm_.scratchBytes());

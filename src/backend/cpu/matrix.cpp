@@ -62,7 +62,8 @@ KernelSource gemmSource(std::string text) {
 Matrix::Matrix(const Product& product, const Factor& factor, const Schedule& schedule)
     : dtype_(factor.dtype),
       slot_(slotOf(schedule, factor.form, factor.dtype)),
-      isLarge_(schedule.buffers[factor.form.buffer].bytes() >= kMinFetchedBytes),
+      isLarge_(schedule.buffers[factor.form.buffer].kind != Buffer::Kind::Band &&
+               schedule.buffers[factor.form.buffer].bytes() >= kMinFetchedBytes),
       batchOffsets_(tabulate(product, factor.form, product.batch)),
       own_(product, factor.form, factor.axes),
       depth_(product, factor.form, product.depth) {

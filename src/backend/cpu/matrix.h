@@ -17,6 +17,12 @@ struct Range {
   Range piece(int64_t first, int64_t length) const { return {first, std::min(first + length, end)}; }
 };
 
+/// One of `parts` nearly equal pieces of `extent`, which start at multiples of `unit`.
+inline Range evenPart(int64_t extent, int64_t unit, int64_t part, int64_t parts) {
+  const int64_t units = ceilDivide(extent, unit);
+  return {units * part / parts * unit, std::min(units * (part + 1) / parts * unit, extent)};
+}
+
 /// The runs of evenly spaced elements that a form makes along some axes.
 struct Runs {
   Runs(const Product& product, const Form& form, const AxisList& axes);

@@ -20,7 +20,8 @@ using winograd::Transform;
 
 /// With fewer channels, filters or tiles, the transforms cost what they save.
 constexpr int64_t kMinWinogradExtent = 16;
-/// How many filters' sums stay in the second-level cache from one block of channels to the next.
+/// How many filters' sums stay in the cache from one block of channels to the next. If there is only one such
+/// block, the transformed filters stay instead, from one block of tiles to the next.
 constexpr int64_t kKeptFilters = 6 * kFilters;
 
 /// One spatial axis of a convolution. Result r reads the pixels r, r + 1 and r + 2.
@@ -145,6 +146,7 @@ class WinogradStep : public Step {
            geometry.filters >= (shares_ + 1) * kFilters) {
       ++shares_;
     }
+    keepsFilters_ = shares_ == 1 && geometry.channels <= depth_ && geometry.filters <= kKeptFilters;
     for (int64_t row = 0; row < kFilters; ++row) rowOffsets_.push_back(row * winograd::kFilterRow);
 
     requestCore(product.dtype, false, multiply_, context);
@@ -171,32 +173,29 @@ class WinogradStep : public Step {
       for (int64_t task = begin; task < end; ++task) {
         std::swap(tiles, next);
         next.cover(geometry_, task + 1 < end ? tilesOf(task + 1) : Range{});
-        if (const std::string* failed = runTask(bases, task, tiles, next)) failure = failed;
+        if (const std::string* failed = runTask(bases, task, task == begin, tiles, next)) failure = failed;
       }
     });
     if (failure != nullptr) throw Error(*failure);
   }
 
  private:
-  /// One of `parts` nearly equal pieces of `extent`, which start at multiples of `unit`.
-  static Range evenPart(int64_t extent, int64_t unit, int64_t part, int64_t parts) {
-    const int64_t units = ceilDivide(extent, unit);
-    return {units * part / parts * unit, std::min(units * (part + 1) / parts * unit, extent)};
-  }
   Range tilesOf(int64_t task) const { return evenPart(geometry_.tiles(), lanes_, task / shares_, blocks_); }
   Range filtersOf(int64_t task) const {
     return evenPart(geometry_.filters, kTileRows, task % shares_, shares_);
   }
   Range channelsFrom(int64_t first) const { return Range{0, geometry_.channels}.piece(first, depth_); }
 
-  /// Lays a block's matrices out in the thread's memory. The sums come last, since there may be several sets.
+  /// Lays a block's matrices out in the thread's memory. It ends with a set of matrices for each group of
+  /// filters, which serves whichever of sums and filters is kept.
   winograd::Block placeBlock(char* const* bases, const TileBlock& tiles) const {
-    char* const patches =
-        threadTiles((16 * (winograd::kPatchMatrix + winograd::kFilterMatrix) +
-                     kFilters * winograd::kResultRow + 16 * winograd::kSumMatrix * kKeptFilters / kFilters) *
-                    bytes_);
-    char* const filters = patches + 16 * winograd::kPatchMatrix * bytes_;
-    char* const results = filters + 16 * winograd::kFilterMatrix * bytes_;
+    const int64_t setBytes = 16 * winograd::kFilterMatrix * bytes_;
+    const int64_t resultBytes = kFilters * winograd::kResultRow * bytes_;
+    const int64_t patchBytes = 16 * winograd::kPatchMatrix * bytes_;
+    char* const patches = threadTiles(patchBytes + resultBytes + (1 + kKeptFilters / kFilters) * setBytes);
+    char* const results = patches + patchBytes;
+    char* const single = results + resultBytes;
+    char* const sets = single + setBytes;
     return {.image = image_.start(bases, 0),
             .lineStride = geometry_.lineStride,
             .channelStride = geometry_.channelStride,
@@ -206,16 +205,17 @@ class WinogradStep : public Step {
             .runCount = std::ssize(tiles.runs),
             .tiles = tiles.tiles,
             .patchMatrices = patches,
-            .filterMatrices = filters,
-            .sumMatrices = results + kFilters * winograd::kResultRow * bytes_,
+            .filterMatrices = keepsFilters_ ? sets : single,
+            .sumMatrices = keepsFilters_ ? single : sets,
             .results = results};
   }
 
-  const std::string* runTask(char* const* bases, int64_t task, const TileBlock& tiles,
+  const std::string* runTask(char* const* bases, int64_t task, bool isFirst, const TileBlock& tiles,
                              const TileBlock& next) const {
     auto* const transform = reinterpret_cast<winograd::TransformFunction*>(transform_.get());
     winograd::Block block = placeBlock(bases, tiles);
     char* const sums = static_cast<char*>(block.sumMatrices);
+    char* const sets = static_cast<char*>(block.filterMatrices);
     const Range share = filtersOf(task);
     const int64_t groups = ceilDivide(share.size(), kFilters);
     for (Range channels = channelsFrom(0); channels.size() > 0; channels = channelsFrom(channels.end)) {
@@ -230,7 +230,8 @@ class WinogradStep : public Step {
         block.filters = filters.size();
         if (geometry_.channels > depth_)
           block.sumMatrices = sums + group * 16 * winograd::kSumMatrix * bytes_;
-        transform(block, Transform::Filters);
+        if (keepsFilters_) block.filterMatrices = sets + group * 16 * winograd::kFilterMatrix * bytes_;
+        if (isFirst || !keepsFilters_) transform(block, Transform::Filters);
 
         FetchList list;
         if (group + 1 < groups) {
@@ -277,7 +278,8 @@ class WinogradStep : public Step {
   }
 
   void listWeights(char* const* bases, Range filters, Range channels, FetchList& list) const {
-    weights_.listBlock(weights_.start(bases, 0), filters, {9 * channels.begin, 9 * channels.end}, list);
+    if (!keepsFilters_)
+      weights_.listBlock(weights_.start(bases, 0), filters, {9 * channels.begin, 9 * channels.end}, list);
   }
 
   /// Lists the lines that the patches lie in, as one strip for each channel where they are close together.
@@ -315,6 +317,7 @@ class WinogradStep : public Step {
   int64_t depth_;   ///< The channels in a block.
   int64_t shares_;  ///< A task is a block of tiles with one share of the filters.
   bool parallel_;
+  bool keepsFilters_ = false;  ///< All of them stay transformed from one task to the next.
   std::vector<int64_t> rowOffsets_;
   TileKernel epilogue_;
   LoadedKernel multiply_;

@@ -1,5 +1,5 @@
-//! A matrix product with too few columns to fill a panel. The lanes lie along the depth instead, and the columns
-//! are stored like rows.
+//! A matrix product with too few columns to fill a panel. The lanes lie along the depth instead, and the
+//! columns are stored like rows.
 namespace FRIT_NAMESPACE {
 using namespace frit;
 
@@ -8,7 +8,8 @@ constexpr int W = kVectorBytes / sizeof(T), kRows = 3, kColumns = 4;
 using V = vec<T, W>;
 
 template <class Load>
-FRIT_INLINE void accumulate(V (&tile)[kRows][kColumns], const T* const* rows, const T* const* columns, Load at) {
+FRIT_INLINE void accumulate(V (&tile)[kRows][kColumns], const T* const* rows, const T* const* columns,
+                            Load at) {
   const V left[kRows] = {at(rows[0]), at(rows[1]), at(rows[2])};
 #pragma GCC unroll 4
   for (int j = 0; j < kColumns; ++j) {
@@ -36,7 +37,8 @@ extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b
         prefetch(next + k);
         accumulate(tile, rows, columns, [&](const T* p) { return load<V>(p + k); });
       }
-      if (k < b.depth) accumulate(tile, rows, columns, [&](const T* p) { return load<V>(p + k, b.depth - k); });
+      if (k < b.depth)
+        accumulate(tile, rows, columns, [&](const T* p) { return load<V>(p + k, b.depth - k); });
 
       T totals[kRows][kColumns];
 #pragma GCC unroll 12

@@ -69,7 +69,8 @@ FRIT_INLINE void transformPatch(const E* plane, i64 lineStride, const Piece* pie
     const E* plane = (const E*)b.image + (b.firstChannel + channel) * b.channelStride;
 #pragma GCC unroll 1
     for (u64 lane = 0; lane < b.tiles; lane += W) {
-      T* to = (T*)b.patchMatrices + (lane / kPanelWidth * b.channels + channel) * kPanelWidth + lane % kPanelWidth;
+      const i64 line = lane / kPanelWidth * b.channels + channel;
+      T* to = (T*)b.patchMatrices + line * kPanelWidth + lane % kPanelWidth;
       transformPatch(plane, b.lineStride, starts[lane / W], starts[lane / W + 1], to);
     }
   }
@@ -111,7 +112,8 @@ FRIT_INLINE Four spread(V a, V b, V c) {
       const i64 channel = min(next, b.channels - W);  // The last vector moves back.
       const E* from = (const E*)b.weights + filter * b.filterStride + (b.firstChannel + channel) * 9;
       const auto third = [&](int k) {
-        return deal(load<V>(from + 3 * k * W), load<V>(from + (3 * k + 1) * W), load<V>(from + (3 * k + 2) * W));
+        const E* first = from + 3 * k * W;
+        return deal(load<V>(first), load<V>(first + W), load<V>(first + 2 * W));
       };
       const Three x = third(0), y = third(1), z = third(2);
       const auto column = [&](int j) {
@@ -163,7 +165,9 @@ FRIT_INLINE void storePairs(T* to, V a, V b, Sequence<int, I...>) {
       const auto at = [&](int i, int j) { return load<V>(sums + (4 * i + j) * kSumMatrix); };
 #pragma GCC unroll 2
       for (int i = 0; i < 2; ++i) {
-        const auto down = [&](int j) { return i == 0 ? at(0, j) + at(1, j) + at(2, j) : at(1, j) - at(2, j) - at(3, j); };
+        const auto down = [&](int j) {
+          return i == 0 ? at(0, j) + at(1, j) + at(2, j) : at(1, j) - at(2, j) - at(3, j);
+        };
         const V even = down(0) + down(1) + down(2), odd = down(1) - down(2) - down(3);
         total += even + odd;
         storePairs(lines[i] + 2 * lane, even, odd, kAll);
