@@ -11,6 +11,13 @@ T exchange(T x, int distance) {
   return __shfl_xor_sync(0xffffffff, +x, distance);
 }
 
+/// All reductions of one type use the same array, so that any number of them fit in shared memory.
+template <class T, int Threads>
+T* sharedParts() {
+  __shared__ T parts[Threads];
+  return parts;
+}
+
 /// Every thread of the block must call it, and every member gets the result.
 template <int Team, int Spacing, class Combine, class T>
 T combineTeam(T x) {
@@ -20,7 +27,7 @@ T combineTeam(T x) {
     x = Combine{}(x, exchange(x, distance));
   }
   if constexpr (span > kWarp) {
-    __shared__ T parts[span > 256 ? span : 256];
+    T* parts = sharedParts<T, (span > 256 ? span : 256)>();
     parts[threadIdx.x] = x;
     __syncthreads();
     const T* own = parts + threadIdx.x / span * span + threadIdx.x % kWarp;
