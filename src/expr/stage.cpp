@@ -15,7 +15,7 @@ StageRef finishStage(Stage stage) {
   numel(stage.shape);
   numel(stage.domain);
   stage.body = cast(stage.body, stage.body.dtype());
-  if (!isQuantized(stage.dtype)) stage.dtype = stage.body.dtype();
+  if (!isQuantized(stage.dtype) && stage.kind != Stage::Kind::Scan) stage.dtype = stage.body.dtype();
   return StageRef(std::move(stage));
 }
 
@@ -118,10 +118,11 @@ StageRef fold(Shape shape, const Shape& extents, const ComputeBody& initial,
   return finishStage(std::move(stage));
 }
 
-StageRef scan(Shape shape, int axis, const Expr& initial,
+StageRef scan(Shape shape, int axis, DType dtype, const Expr& initial,
               const std::function<Expr(const Expr&, const Indices&)>& step) {
   Stage stage{.kind = Stage::Kind::Scan, .shape = shape, .domain = shape, .initial = initial, .axis = axis};
   stage.body = cast(step(carryOf(initial), variables(stage.shape)), initial.dtype());
+  stage.dtype = dtype;
   return finishStage(std::move(stage));
 }
 

@@ -22,7 +22,7 @@ struct Stage {
     Compute,   ///< Element i is body(i).
     Reduce,    ///< Element i combines body(i, r) for every r, in any order.
     Fold,      ///< Element i starts as initial(i), and becomes body(i, r) for each r in turn.
-    Scan,      ///< Like a Fold along dimension `axis`, keeping every step.
+    Scan,      ///< Like a Fold along dimension `axis`, keeping every step, converted to `dtype`.
     Update,    ///< `base`, but with body(d) at target(d) for each d of the domain in turn.
   };
 
@@ -101,7 +101,7 @@ StageRef contract(Shape shape, const Shape& extents, DType dtype, const ReduceBo
 /// `step` takes the value so far, and has the dtype of `initial`, a compute type.
 StageRef fold(Shape shape, const Shape& extents, const ComputeBody& initial,
               const std::function<Expr(const Expr& carry, const Indices&, const Indices&)>& step);
-StageRef scan(Shape shape, int axis, const Expr& initial,
+StageRef scan(Shape shape, int axis, DType dtype, const Expr& initial,
               const std::function<Expr(const Expr& carry, const Indices& position)>& step);
 /// Writes value(d) at target(d) in a new version of `base`. It runs in place if nothing needs the old one.
 StageRef update(const StageRef& base, Shape domain, const std::function<Indices(const Indices&)>& target,

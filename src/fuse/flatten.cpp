@@ -64,7 +64,7 @@ class Flattener {
   void addMember(const Stage& stage, const Indices& position) {
     origins_.push_back(stage.origin);
     Frame frame{stage.origin, position};
-    const DType dtype = storageType(stage.dtype);
+    const DType dtype = stage.body.dtype();
     const bool carries = stage.initial && group_.hasLoop();
     if (stage.initial) frame.carry = evaluate(stage.initial, frame);
     if (carries)
@@ -79,6 +79,8 @@ class Flattener {
                                              .operands = {value, frame.carry, -1}});
       if (stage.kind != Stage::Kind::Scan) value = total;
     }
+    if (stage.kind == Stage::Kind::Scan)
+      value = converted(converted(value, computeType(stage.dtype)), stage.dtype);
     members_.emplace(stage.id, value);
     if (partition_.locations[stage.id].buffer >= 0) store(stage, value, frame);
   }
@@ -112,7 +114,12 @@ class Flattener {
   }
 
   ValueNumber converted(ValueNumber value, DType dtype) {
-    return writer_[value].dtype == dtype ? value : writer_.apply(Op::Cast, dtype, value);
+    const Instruction& from = writer_[value];
+    if (from.op == Op::Cast && from.dtype == DType::Int64 &&
+        writer_[from.operands[0]].dtype == DType::Int32 && dtype == DType::Int32) {
+      return from.operands[0];  // One 64-bit value would halve the lanes of the whole kernel.
+    }
+    return from.dtype == dtype ? value : writer_.apply(Op::Cast, dtype, value);
   }
 
   ValueNumber sizeParameter(int64_t value, DType dtype) {

@@ -123,14 +123,17 @@ void evaluatePoints(const Stage& stage, PointEvaluator& evaluator, const Tensor&
   const DType dtype = storageType(stage.dtype);
   Shape point(stage.domain.size());
   int64_t offset = 0;
+  std::vector<Scalar> carries(stage.kind == Stage::Kind::Scan ? result.strides()[stage.axis] : 0);
   do {
-    Scalar carry;
+    Scalar value;
     if (stage.kind == Stage::Kind::Scan) {
-      carry = point[stage.axis] == 0
-                  ? evaluator.run(stage.initial, point)
-                  : readElement(result.data(), dtype, offset - result.strides()[stage.axis]);
+      Scalar& carry = carries[offset % carries.size()];
+      carry = evaluator.run(stage.body, point,
+                            point[stage.axis] == 0 ? evaluator.run(stage.initial, point) : carry);
+      value = convert(convert(carry, stage.body.dtype(), computeType(dtype)), computeType(dtype), dtype);
+    } else {
+      value = evaluator.run(stage.body, point);
     }
-    Scalar value = evaluator.run(stage.body, point, carry);
     if (stage.kind == Stage::Kind::Update) {
       const std::optional<int64_t> target = evaluator.offsetIn(result, stage.target);
       if (!target) fail("index out of range for a tensor of shape {}", str(stage.shape));

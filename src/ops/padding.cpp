@@ -90,6 +90,15 @@ Expr elementPastEdge(const StageRef& source, const Indices& position, int64_t di
   return source.loadOr(at(index * -1), source.loadOr(at(Index(2 * (size - 1)) - index), 0));
 }
 
+/// The same as one position, for a dimension whose positions are worked out once for a whole row.
+Index positionWithin(const Index& index, int64_t size, PadMode mode) {
+  const Expr at = indexValue(index);
+  const Expr last = integerParameter(size - 1);
+  if (mode == PadMode::Replicate) return dataIndex(minimum(maximum(at, 0), last), size);
+  if (mode == PadMode::Circular) return (index + size) % size;
+  return dataIndex(last - apply(Op::Abs, last - apply(Op::Abs, at)), size);
+}
+
 StageRef padDimFromEdges(StageRef source, Padding padding, PadMode mode) {
   const int64_t dim = padding.dim;
   if (mode == PadMode::Circular && (padding.before < 0 || padding.after < 0)) {
@@ -106,9 +115,13 @@ StageRef padDimFromEdges(StageRef source, Padding padding, PadMode mode) {
   if (tooMuch || (mode != PadMode::Circular && (size == 0 || shape[dim] <= 0))) {
     fail("cannot pad a dimension of size {} by {} and {} in this mode", size, padding.before, padding.after);
   }
+  if (padding.before == 0 && padding.after == 0) return source;
   return compute(shape, [&](const Indices& padded) {
-    const Indices position = shifted(padded, dim, -padding.before);
-    return source.loadOr(position, elementPastEdge(source, position, dim, mode));
+    Indices position = shifted(padded, dim, -padding.before);
+    if (dim == source.rank() - 1)
+      return source.loadOr(position, elementPastEdge(source, position, dim, mode));
+    position[dim] = positionWithin(position[dim], size, mode);
+    return source.load(position);
   });
 }
 

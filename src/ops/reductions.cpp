@@ -160,7 +160,7 @@ StageRef cumulativeSum(const Call& call) {
   const auto step = [&](const Expr& carry, const Indices& at) {
     return carry + cast(cast(source.load(at), result), wide);
   };
-  return castElements(scan(source.shape(), axis, constant(wide, {}), step), result);
+  return scan(source.shape(), axis, result, constant(wide, {}), step);
 }
 
 }  // namespace

@@ -57,7 +57,8 @@ ImageResizing bySizesOrScales(const Operand& self, const Operand& sizes, const O
 /// A position that is not negative, rounded down to one that the input has.
 Expr positionAtOrBefore(const Expr& position, const Resizing& axis) {
   const Expr bounded = minimum(position, realParameter(static_cast<double>(axis.input), position.dtype()));
-  return minimum(cast(bounded, DType::Int64), integerParameter(axis.input - 1));
+  const DType narrowest = axis.input <= 1 << 30 ? DType::Int32 : DType::Int64;
+  return minimum(cast(bounded, narrowest), cast(integerParameter(axis.input - 1), narrowest));
 }
 
 Index nearestSource(const Resizing& axis, const Index& output) {
@@ -103,7 +104,9 @@ class Interpolation {
       return minimum(centres.load(at) - cast(starts.load(at), dtype), 1);
     });
     before_ = dataIndex(starts.load({output}), axis.input);
-    after_ = dataIndex(minimum(starts.load({output}) + 1, integerParameter(axis.input - 1)), axis.input);
+    after_ =
+        dataIndex(minimum(starts.load({output}) + 1, cast(integerParameter(axis.input - 1), starts.dtype())),
+                  axis.input);
     share_ = shares.load({output});
   }
 
@@ -119,15 +122,21 @@ class Interpolation {
 
 StageRef bilinear(const ImageResizing& image, bool alignCorners) {
   const DType dtype = floatingTensor(image.input).dtype();
+  // Columns go first and apart, so that each input row is gathered once for all the rows that it goes into.
+  Shape shape = image.shape;
+  shape[2] = image.axes[0].input;
+  const StageRef widened = compute(shape, [&](const Indices& at) {
+    return Interpolation(image.axes[1], at[3], alignCorners, computeType(dtype))
+        .blend([&](const Index& column) {
+          return loadWide(image.input, {at[0], at[1], at[2], column});
+        });
+  });
   return compute(image.shape, [&](const Indices& at) {
     const Interpolation rows(image.axes[0], at[2], alignCorners, computeType(dtype));
-    const Interpolation columns(image.axes[1], at[3], alignCorners, computeType(dtype));
-    const Expr value = rows.blend([&](const Index& row) {
-      return columns.blend([&](const Index& column) {
-        return loadWide(image.input, {at[0], at[1], row, column});
-      });
-    });
-    return cast(value, dtype);
+    return cast(rows.blend([&](const Index& row) {
+      return widened.load({at[0], at[1], row, at[3]});
+    }),
+                dtype);
   });
 }
 

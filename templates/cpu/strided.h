@@ -211,9 +211,9 @@ FRIT_INLINE void transposeBlock(const T* from, i64 fromStride, T* to, i64 toStri
   ((FRIT_AT(V, to + Row * toStride) = block.rows[Row]), ...);
 }
 
-template <class T>
+template <bool FewRows, class T>
 void transposeWords(const T* from, i64 fromStride, T* to, i64 toStride, i64 rows, i64 columns) {
-  constexpr int width = 16 / sizeof(T), height = FRIT_AVX ? 2 * width : width;
+  constexpr int width = 16 / sizeof(T), height = FRIT_AVX && !FewRows ? 2 * width : width;
   if (rows < height || columns < width) {
     for (i64 column = 0; column < columns; ++column) {
       for (i64 row = 0; row < rows; ++row) {
@@ -223,15 +223,16 @@ void transposeWords(const T* from, i64 fromStride, T* to, i64 toStride, i64 rows
     }
     return;
   }
+  const i64 ahead = abs(fromStride) * sizeof(T) <= 256 ? rows : 2 * height;
   // The last block of each direction moves back to overlap the one before it.
   for (i64 nextRow = 0; nextRow < rows; nextRow += height) {
     i64 row = min(nextRow, rows - height);
     for (i64 nextColumn = 0; nextColumn < columns; nextColumn += width) {
       i64 column = min(nextColumn, columns - width);
-      // Each step asks for its share of the lines two blocks below: together they cover them all.
+      // Each step asks for its share of the lines of a block further down: together they cover them all.
       constexpr int line = 64 / sizeof(T), share = height * width / line;
-      for (int k = 0; k < share; ++k)
-        prefetch(from + (row + 2 * height + nextColumn % line / width * share + k) * fromStride +
+      for (int k = 0; k < share && !FewRows; ++k)
+        prefetch(from + (row + ahead + nextColumn % line / width * share + k) * fromStride +
                  (column | (line - 1)));
       transposeBlock<vec<T, height>>(from + row * fromStride + column, fromStride,
                                      to + column * toStride + row, toStride, Indices<width>{});
@@ -240,10 +241,10 @@ void transposeWords(const T* from, i64 fromStride, T* to, i64 toStride, i64 rows
 }
 
 /// to[c * toStride + r] = from[r * fromStride + c]
-template <class E>
+template <bool FewRows = false, class E>
 FRIT_INLINE void transposeTile(const E* from, i64 fromStride, E* to, i64 toStride, i64 rows, i64 columns) {
   using Word = typename IntegersOf<sizeof(E)>::Unsigned;
-  transposeWords((const Word*)from, fromStride, (Word*)to, toStride, rows, columns);
+  transposeWords<FewRows>((const Word*)from, fromStride, (Word*)to, toStride, rows, columns);
 }
 
 }  // namespace frit

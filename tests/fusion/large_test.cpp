@@ -43,6 +43,14 @@ TEST_CASE("large kernels give the bits that small ones give") {
   checkAgainstSlices(viewOf(data, {16, 300, 401}, {131072, 401, 1}), [](Graph& graph, const Value& x) {
     return graph.call("aten::amin", {x, {1}});
   });
+  checkAgainstSlices(viewOf(data, {16 * 9001, 11}, {13, 1}),
+                     [](Graph& /*graph*/, const Value& x) { return x * x + 0.5; });
+  checkAgainstSlices(viewOf(data, {16 * 9001, 9}, {9, 1}), [](Graph& graph, const Value& x) {
+    return graph.call("aten::softmax", {x, 1});
+  });
+  checkAgainstSlices(viewOf(data, {16 * 203, 333}, {333, 1}), [](Graph& graph, const Value& x) {
+    return graph.call("aten::cumsum", {x, 1});
+  });
   checkAgainstSlices(ramp({16, 1 << 18}, DType::BFloat16, -1.3, 0.037),
                      [](Graph& /*graph*/, const Value& x) { return -x * x + x; });
 }

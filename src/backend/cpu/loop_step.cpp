@@ -71,8 +71,10 @@ LoopStep::LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext&
   const Passes passes = planPasses(kernel.code, tuning);
   choosePrefetchDistances(kernel, tuning, passes.goals.size());
   const bool transposes = std::ranges::count(tuning.slots, Lanes::Transposed, &SlotTuning::lanes) > 0;
-  const int64_t held = tuning.alongRows ? (tuning.keeps ? params_.steps : 0)
-                                        : params_.tileWidth * (transposes ? params_.tileRows : 1);
+  const int64_t held =
+      tuning.alongRows
+          ? (tuning.keeps ? params_.steps : 0)
+          : params_.tileWidth * (transposes ? std::max(params_.tileRows, params_.blockSteps) : 1);
   // A total is two vectors. The odd line keeps the arrays in different cache sets.
   params_.arrayBytes = roundUp(held, 64) * (transposes ? 8 : context.target.vectorBytes / tuning.lanes) *
                            (tuning.alongRows || transposes ? 1 : 2) +
@@ -149,19 +151,24 @@ void LoopStep::chooseTiles(const FusedKernel& kernel, const Choice& choice) {
   const bool sharesColumns = std::ranges::any_of(slots, &SlotTuning::sameInAllRows);
   const int64_t length = kernel.reducedSize();
   int64_t width = transposes ? 256 : sharesColumns ? 1024 : kTileElements;
-  if (length > 1) {
+  if (length > 1 && transposes) {
+    params_.blockSteps = evenPiece(length, 128, 4);
+    width = std::clamp<int64_t>(kTileElements / length, 64, 512);
+  } else if (length > 1) {
     // Operands that stream from memory want long rows, and few of them at a time. Others want many tasks.
     const bool streams = std::ranges::any_of(
         kernel.forms, [&](const Form& form) { return kernel.footprint(form) * 2 > numel(kernel.extents); });
     width = streams && numel(kernel.extents) > 1 << 17
                 ? 1024
                 : std::clamp<int64_t>(kTileElements * 4 / length, 64, 1024);
-    params_.blockSteps = streams && params_.width > 64 ? 8 : 128;
+    params_.blockSteps = streams ? std::clamp<int64_t>(kTileElements / params_.width, 8, 128) : 128;
   }
   params_.tileWidth = evenPiece(params_.width, width, 64);
   const int64_t rowSize = std::min(params_.width, params_.tileWidth) * length;
-  const int64_t rows = transposes || sharesColumns ? 64 : std::max<int64_t>(kTileElements / rowSize, 1);
-  params_.tileRows = evenPiece(params_.rows, rows, transposes ? 8 : 1);
+  const bool transposesRows = transposes && length == 1;
+  int64_t rows = std::max<int64_t>(kTileElements / rowSize, 1);
+  if (transposesRows || sharesColumns) rows = std::max<int64_t>(4 * rows, 64);
+  params_.tileRows = evenPiece(params_.rows, rows, transposesRows ? 8 : 1);
   params_.tilesDown = ceilDivide(params_.rows, params_.tileRows);
   params_.tilesAcross = ceilDivide(params_.width, params_.tileWidth);
 }
@@ -192,7 +199,9 @@ void LoopStep::choosePrefetchDistances(const FusedKernel& kernel, const Tuning& 
         slot.lane * (tuning.alongRows ? params_.steps : std::min(params_.width, params_.tileWidth));
     int64_t jump = params_.tileRows > 1 || tuning.alongRows ? slot.row : 0;
     if (tuning.alongRows && tuning.nested) jump = loops_.strides[access.slot] / elementSize(access.dtype);
-    if (!tuning.alongRows && axes_.step >= 0) {
+    if (tuning.slots[access.slot].lanes == Lanes::Transposed) {
+      slot.ahead = run;
+    } else if (!tuning.alongRows && axes_.step >= 0) {
       slot.ahead =
           params_.steps > params_.blockSteps ? params_.blockSteps * slot.step : std::min(run, wanted);
     } else {

@@ -39,7 +39,8 @@ class LoopPrinter {
         tuning_(tuning),
         passes_(planPasses(code, tuning)),
         printer_(code, tuning, origins),
-        defined_(code.size()) {}
+        defined_(code.size()),
+        isInTile_(code.size()) {}
 
   std::string print() {
     const std::string setup = printSetup();
@@ -66,6 +67,10 @@ class LoopPrinter {
 
   Values reductionsOf(int pass) const {
     return where(passes_.goals[pass], [&](ValueNumber value) { return code_[value].op == Op::Reduce; });
+  }
+
+  bool isTransposed(ValueNumber value) const {
+    return code_[value].isAccess() && tuning_.slots[code_[value].slot].lanes == Lanes::Transposed;
   }
 
   bool isFetched(ValueNumber value, int pass) const {
@@ -125,13 +130,14 @@ class LoopPrinter {
   /// A loop over the reduced row in a row pass, and otherwise over the width of the tile.
   std::string lanes(const std::string& pointers, const std::function<std::string(Part)>& body,
                     bool inRowPass = false) const {
-    return fillTemplate("cpu/lanes.cpp", {{"pointers", pointers},
-                                          {"first", inRowPass ? "first" : "t.left"},
-                                          {"last", inRowPass ? "last" : "t.right"},
-                                          {"vector", inRowPass ? "(first - t.firstStep) / W" : "0"},
-                                          {"copies", std::to_string(tuning_.copies)},
-                                          {"main", body(Part::Main)},
-                                          {"tail", tuning_.lanes == 1 ? "" : body(Part::Tail)}});
+    return fillTemplate(tuning_.isNarrow ? "cpu/narrow_lanes.cpp" : "cpu/lanes.cpp",
+                        {{"pointers", pointers},
+                         {"first", inRowPass ? "first" : "t.left"},
+                         {"last", inRowPass ? "last" : "t.right"},
+                         {"vector", inRowPass ? "(first - t.firstStep) / W" : "0"},
+                         {"copies", std::to_string(tuning_.copies)},
+                         {"main", body(Part::Main)},
+                         {"tail", tuning_.lanes == 1 ? "" : body(Part::Tail)}});
   }
 
   /// The loads and stores whose memory `pass` asks for ahead of time.
@@ -217,7 +223,9 @@ class LoopPrinter {
         lines += fmt::format("const i64 s{0} = p.slots[{0}].lane;\n", instruction.slot);
       }
       if (instruction.inLoop && !tuning_.alongRows)
-        lines += fmt::format("const i64 r{0} = p.slots[{0}].step;\n", instruction.slot);
+        lines += fmt::format(fmt::runtime(isTransposed(value) ? "const i64 r{0} = p.tileWidth;\n"
+                                                              : "const i64 r{0} = p.slots[{0}].step;\n"),
+                             instruction.slot);
     }
     return lines;
   }
@@ -228,12 +236,8 @@ class LoopPrinter {
     Values shared;
     for (ValueNumber value = 0; value < static_cast<ValueNumber>(code_.size()); ++value) {
       if (passes_.keptBy[value] >= 0 && !tuning_.alongRows) shared.push_back(value);
-      if (code_[value].op != Op::Load || tuning_.slots[code_[value].slot].lanes != Lanes::Transposed)
-        continue;
-      lines += fmt::format(
-          "transposeTile((const {1}*)plane.at[{0}] + t.left * s{0} + t.top, s{0}, tile{0}, p.tileWidth, "
-          "t.right - t.left, t.bottom - t.top);\n",
-          code_[value].slot, elementType(code_[value].dtype));
+      if (isTransposed(value) && !code_[value].inLoop)
+        lines += printer_.transposition(value, "t.top", "t.bottom");
     }
     if (shared.empty()) return lines;
     const std::vector<bool> outside = defined_;
@@ -373,7 +377,17 @@ class LoopPrinter {
                                                    {"body", body + accumulate(pass, part)},
                                                    {"finish", finish}});
     });
-    const std::string blocks = fillTemplate("cpu/column_pass.cpp", {{"lanes", loop}});
+    std::string loads;
+    std::string stores;
+    for (const ValueNumber value : where(values, [&](ValueNumber value) { return isTransposed(value); })) {
+      // If all steps are one block, an earlier pass has left it in the tile.
+      const char* condition = isInTile_[value] && !tuning_.splits ? "if (p.steps > p.blockSteps) " : "";
+      (code_[value].op == Op::Load ? loads : stores) +=
+          condition + printer_.transposition(value, "first", "last");
+      isInTile_[value] = true;
+    }
+    const std::string blocks =
+        fillTemplate("cpu/column_pass.cpp", {{"loads", loads}, {"lanes", loop}, {"stores", stores}});
     if (!tuning_.nested) return totals + inPhase(pass, blocks);
     return totals + inPhase(pass, scope("for (i64 loop = t.firstLoop; loop < t.lastLoop; ++loop) ",
                                         "const Addresses inner(plane, p.loops, loop);\n" + blocks));
@@ -390,7 +404,8 @@ class LoopPrinter {
   const Tuning& tuning_;
   Passes passes_;
   StatementPrinter printer_;
-  std::vector<bool> defined_;  ///< The scalars that the enclosing scope has.
+  std::vector<bool> defined_;   ///< The scalars that the enclosing scope has.
+  std::vector<bool> isInTile_;  ///< The loads that a pass has transposed.
   int arrays_ = 0;
 };
 

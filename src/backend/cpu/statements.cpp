@@ -23,7 +23,8 @@ std::string StatementPrinter::pointer(ValueNumber value, const char* addresses) 
   const std::string type =
       fmt::format("{}{}*", instruction.op == Op::Load ? "const " : "", elementType(instruction.dtype));
   if (tuning_.slots[slot].lanes == Lanes::Transposed) {
-    return fmt::format("{1} p{0} = tile{0} + (j - t.top) * p.tileWidth - t.left;\n", slot, type);
+    return fmt::format("{1} p{0} = tile{0} {2} * p.tileWidth - t.left;\n", slot, type,
+                       instruction.inLoop ? "- first" : "+ (j - t.top)");
   }
   return fmt::format("{1} p{0} = ({1}){2}.at[{0}] + j * p.slots[{0}].row;\n", slot, type, addresses);
 }
@@ -36,10 +37,26 @@ std::string StatementPrinter::pointerAhead(ValueNumber value, const char* addres
 std::string StatementPrinter::prefetch(ValueNumber value, Part part) const {
   const Instruction& instruction = code_[value];
   const SlotTuning& slot = tuning_.slots[instruction.slot];
+  if (slot.lanes == Lanes::Transposed) {  // The steps of these lanes together cover as many whole rows.
+    return fmt::format("prefetchSpan<{0} * W>(f{1} + i * s{1} + r * {0} * W);\n", copies(part).size(),
+                       instruction.slot);
+  }
   const bool mayStream = instruction.op == Op::Store && slot.lanes == Lanes::Unit;
   return fmt::format("{}prefetchSpan<{} * W>(f{}{});\n", mayStream ? "if (!streams) " : "",
                      copies(part).size() * std::max(slot.stride, 1), instruction.slot,
                      position(instruction, 0));
+}
+
+std::string StatementPrinter::transposition(ValueNumber value, const char* first, const char* last) const {
+  const Instruction& access = code_[value];
+  const std::string memory = fmt::format(
+      "({1}*)plane.at[{0}] + {2}t.left * s{0} + {3}, s{0}", access.slot, elementType(access.dtype),
+      access.inLoop ? fmt::format("j * p.slots[{}].row + ", access.slot) : "", first);
+  return fmt::format(
+      fmt::runtime(access.op == Op::Load
+                       ? "transposeTile({0}, tile{1}, p.tileWidth, t.right - t.left, {3} - {2});\n"
+                       : "transposeTile<true>(tile{1}, p.tileWidth, {0}, {3} - {2}, t.right - t.left);\n"),
+      memory, access.slot, first, last);
 }
 
 /// What to add to a slot's pointer or index to reach the first lane of a copy.
@@ -104,9 +121,10 @@ std::string StatementPrinter::load(ValueNumber value, int copy, Part part) const
   if (guard < 0) return whole;
   if (!isVector(guard)) return fmt::format("{} ? {} : {}{{}}", name(guard), whole, held);
   if (consecutive) return fmt::format("loadMasked<{}>({}, {})", held, at, wanted);
-  const std::string some =
-      isEveryOther ? fmt::format("loadEveryOtherWhere<{}>({}, vbool({}))", held, at, wanted)
-                   : fmt::format("loadStridedWhere<{}>({}, s{}, {})", held, at, instruction.slot, wanted);
+  const std::string some = isEveryOther
+                               ? fmt::format("loadEveryOtherWhere<{}>({}, vbool({}))", held, at, wanted)
+                               : fmt::format("any({3}) ? loadStridedWhere<{0}>({1}, s{2}, {3}) : {0}{{}}",
+                                             held, at, instruction.slot, wanted);
   return part == Part::Tail ? some : fmt::format("all({}) ? {} : {}", wanted, whole, some);
 }
 
@@ -121,8 +139,8 @@ std::string StatementPrinter::store(const Instruction& instruction, int copy, Pa
     return fmt::format("scatter({}, {}, {}, {});\n", at, offsets(instruction, copy), values,
                        mask(-1, copy, part));
   }
-  if (slot.lanes == Lanes::Unit) {
-    if (part == Part::Main && slot.prefetched)
+  if (slot.lanes == Lanes::Unit || slot.lanes == Lanes::Transposed) {
+    if (part == Part::Main && slot.prefetched && slot.lanes == Lanes::Unit)
       return fmt::format("storeOrStream({}, {}, streams);\n", at, values);
     return fmt::format("store({}, {}{});\n", at, values, part == Part::Tail ? ", n" : "");
   }

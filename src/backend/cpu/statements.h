@@ -26,6 +26,8 @@ class StatementPrinter : public Printer {
   /// The same for the pointer that `prefetch` uses.
   std::string pointerAhead(ValueNumber value, const char* addresses) const;
   std::string prefetch(ValueNumber value, Part part) const;
+  /// Moves a Transposed slot's elements into its tile or out of it, for the rows or steps `first` to `last`.
+  std::string transposition(ValueNumber value, const char* first, const char* last) const;
 
  private:
   std::string position(const Instruction& instruction, int copy) const;

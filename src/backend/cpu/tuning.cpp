@@ -13,28 +13,45 @@ constexpr int64_t kMinSpecialisedSize = 4096;
 constexpr int64_t kMaxKeptRow = 65536;
 /// A kernel that reads and writes this much does not find it in the second-level caches.
 constexpr int64_t kMinLargeBytes = 4 << 20;
-/// What a load or store costs when it goes lane by lane.
-constexpr int kStridedCost = 10;
 
 bool isPlainAccess(const Instruction& instruction) {
   return instruction.isAccess() && instruction.operands[0] < 0 && instruction.operands[1] < 0;
 }
 
-/// The estimated cost of a reduction, for each element, with the lanes along `axis`.
+/// Whether an access of a column pass is contiguous along the steps, so that blocks of it can be transposed.
+bool transposesSteps(const FusedKernel& kernel, const Instruction& access, int laneAxis) {
+  const size_t step = kernel.parallelAxes;
+  return isPlainAccess(access) && access.inLoop && kernel.extents.size() == step + 1 &&
+         laneAxis < static_cast<int>(step) && kernel.forms[access.slot].strides[step] == 1 &&
+         kernel.extents[step] * elementSize(access.dtype) >= 16 && kernel.extents[laneAxis] >= 16;
+}
+
+/// The instructions for one vector of an access, with the lanes along `axis`.
+int accessCost(const FusedKernel& kernel, const Instruction& access, int axis, int lanes) {
+  const int64_t stride = std::abs(kernel.forms[access.slot].strides[axis]);
+  if (stride <= kTinyExtent) return std::max(2 * static_cast<int>(stride) - 1, 1);
+  if (transposesSteps(kernel, access, axis)) return access.op == Op::Load ? lanes : lanes * 3 / 2;
+  return 3 * lanes;
+}
+
+/// The estimated instructions of a reduction, for each element, with the lanes along `axis`.
 double costAlong(const FusedKernel& kernel, int axis, int lanes) {
   const int64_t extent = kernel.extents[axis];
   const bool isReduced = axis >= static_cast<int>(kernel.parallelAxes);
-  // Lanes are combined once for all the rows of a result.
-  const auto rows = static_cast<double>(kernel.reducedSize()) / static_cast<double>(extent);
   double body = 0;
-  double perRow = 0;
+  double perResult = 0;
   for (const Instruction& instruction : kernel.code) {
-    if (instruction.op == Op::Reduce && isReduced) perRow += std::max(24.0 / rows, 2.0);
-    if (!instruction.inLoop) continue;
-    const bool strided = instruction.isAccess() && std::abs(kernel.forms[instruction.slot].strides[axis]) > 1;
-    body += strided ? kStridedCost : std::max(facts(instruction.op).cost, 1);
+    const int cost = std::max(facts(instruction.op).cost, 1);
+    if (instruction.inLoop)
+      body += instruction.isAccess() ? accessCost(kernel, instruction, axis, lanes) : cost;
+    if (!instruction.inLoop) perResult += instruction.op == Op::Reduce ? 12 : cost;
   }
-  return (body * static_cast<double>(ceilDivide(extent, lanes)) + perRow) / static_cast<double>(extent);
+  const double perVectors =
+      body * static_cast<double>(ceilDivide(extent, lanes)) / static_cast<double>(extent);
+  if (!isReduced) return perVectors;
+  const double perRow = 20.0 * (std::ranges::max(passesBefore(kernel.code)) + 1);
+  return perVectors + perRow / static_cast<double>(extent) +
+         perResult / static_cast<double>(kernel.reducedSize());
 }
 
 AxisRoles assignAxes(const FusedKernel& kernel, int lanes) {
@@ -67,7 +84,9 @@ SlotTuning classify(const FusedKernel& kernel, const Instruction& instruction, c
   if (stride == 1) return {Lanes::Unit};
   if (numel(kernel.extents) < kMinSpecialisedSize) return {Lanes::Strided};
   if (stride >= -1 && stride <= kTinyExtent) return {Lanes::Every, static_cast<int>(stride)};
-  const bool transposes = axes.step < 0 && instruction.op == Op::Load && isPlainAccess(instruction) &&
+  if (axes.step >= 0)
+    return {transposesSteps(kernel, instruction, axes.lane) ? Lanes::Transposed : Lanes::Strided};
+  const bool transposes = instruction.op == Op::Load && isPlainAccess(instruction) &&
                           strideAlong(form, axes.row) == 1 && kernel.extents[axes.row] >= 8;
   return {transposes ? Lanes::Transposed : Lanes::Strided};
 }
@@ -136,7 +155,9 @@ void markPrefetched(const FusedKernel& kernel, const AxisRoles& axes, Tuning& tu
     };
     if (std::ranges::any_of(streams, sharesLines)) continue;
     bytes += kernel.footprint(form) * std::max(slot.stride, 1) * elementSize(access.dtype);
-    if (slot.lanes == Lanes::Unit || slot.stride > 1) streams.push_back(&access);
+    const bool isDenseTile = slot.lanes == Lanes::Transposed && access.inLoop &&
+                             kernel.reducedSize() <= 1024 && form.strides[axes.lane] == kernel.reducedSize();
+    if (slot.lanes == Lanes::Unit || slot.stride > 1 || isDenseTile) streams.push_back(&access);
   }
   tuning.isLarge = bytes >= kMinLargeBytes && tuning.lanes > 1;
   for (const Instruction* access : streams) tuning.slots[access->slot].prefetched = tuning.isLarge;
@@ -206,19 +227,22 @@ Choice tune(const FusedKernel& kernel, const HostTarget& target, bool inParts) {
   tuning.lanes = scalar ? 1 : target.vectorBytes / laneBytes(kernel.code, vectorValues(kernel.code, tuning));
   tuning.copies = scalar || cost > 160 ? 1 : axes.step >= 0 && cost <= 48 ? 4 : 2;
 
-  const int64_t tasks = tuning.alongRows ? kernel.parallelSize() : kernel.parallelSize() / 512;
+  const int64_t tasks = tuning.alongRows
+                            ? kernel.parallelSize()
+                            : kernel.parallelSize() / std::min<int64_t>(extentAlong(kernel, axes.lane), 512);
   tuning.splits = !inParts && kernel.kind != FusedKernel::Kind::Serial && tasks < 16 && size >= 1 << 17 &&
                   kernel.reducedSize() >= (tuning.alongRows ? 1 << 16 : 1 << 7);
   tuning.keeps = tuning.alongRows && !tuning.nested && !tuning.splits && kernel.reducedSize() <= kMaxKeptRow;
   tuning.isShort = tuning.keeps && kernel.reducedSize() <= kBlockVectors * tuning.lanes;
   if (!inParts) markPrefetched(kernel, axes, tuning);
+  tuning.isNarrow = tuning.isLarge && extentAlong(kernel, axes.lane) <= tuning.lanes;
   return {std::move(tuning), axes};
 }
 
 Digest keyOf(const Kernel& code, const Tuning& tuning) {
-  const auto& [alongRows, lanes, copies, nested, keeps, isShort, splits, isLarge, slots] = tuning;
-  std::vector<int64_t> words{alongRows, lanes,  copies,  nested,           keeps,
-                             isShort,   splits, isLarge, std::ssize(slots)};
+  const auto& [alongRows, lanes, copies, nested, keeps, isShort, splits, isLarge, isNarrow, slots] = tuning;
+  std::vector<int64_t> words{alongRows, lanes,  copies,  nested,   keeps,
+                             isShort,   splits, isLarge, isNarrow, std::ssize(slots)};
   words.reserve(8 * code.size() + 6 * slots.size());
   for (const auto& [layout, stride, nextStore, followsStore, sameInAllRows, prefetched] : slots) {
     words.insert(words.end(),

@@ -14,7 +14,7 @@ enum class Lanes : uint8_t {
   Unit,        ///< Consecutive.
   Every,       ///< A small stride, which shuffles serve.
   Strided,     ///< Any other stride.
-  Transposed,  ///< Consecutive from row to row instead, so each tile is first transposed into scratch memory.
+  Transposed,  ///< Consecutive along the rows or steps instead, so they go through a tile in scratch memory.
 };
 
 struct SlotTuning {
@@ -30,12 +30,13 @@ struct Tuning {
   /// The lanes lie along the innermost reduced axis. Otherwise they lie along a parallel one, as in a map.
   bool alongRows = false;
   int lanes = 1;
-  int copies = 1;        ///< How many vectors one iteration of the main loop handles.
-  bool nested = false;   ///< It has more than one reduced axis.
-  bool keeps = false;    ///< A row fits scratch memory, so costly values are kept for later passes.
-  bool isShort = false;  ///< A row is one block, whose sum needs no compensation.
-  bool splits = false;   ///< There are too few results to keep the cores busy.
-  bool isLarge = false;  ///< Its operands come from main memory, so it prefetches and may stream.
+  int copies = 1;         ///< How many vectors one iteration of the main loop handles.
+  bool nested = false;    ///< It has more than one reduced axis.
+  bool keeps = false;     ///< A row fits scratch memory, so costly values are kept for later passes.
+  bool isShort = false;   ///< A row is one block, whose sum needs no compensation.
+  bool splits = false;    ///< There are too few results to keep the cores busy.
+  bool isLarge = false;   ///< Its operands come from main memory, so it prefetches and may stream.
+  bool isNarrow = false;  ///< It is large, and one vector spans the axis of its lanes.
   std::vector<SlotTuning> slots;
 };
 
