@@ -198,6 +198,7 @@ def selected_cases(options, tally):
             continue
         tally["entries"] += 1
         dtypes = [dtype for dtype in _DTYPE_CODES if dtype in entry.supported_dtypes("cpu")]
+        dtypes = [dtype for dtype in dtypes if re.fullmatch(options.dtype, str(dtype).removeprefix("torch."))]
         random.Random(f"{options.seed} {entry.full_name}").shuffle(dtypes)
         for dtype in dtypes[: options.dtypes]:
             yield from cases_of(entry, dtype, options, tally)
@@ -207,6 +208,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, help="at most this many for each op and dtype (default: all)")
     parser.add_argument("--dtypes", type=int, help="at most this many for each op (default: all)")
+    parser.add_argument("--dtype", default=".*", help="a regular expression for the dtypes' names")
     parser.add_argument("--only", default=".*", help="a regular expression for the entries' names")
     parser.add_argument(
         "--shard", type=int, nargs=2, default=(0, 1), metavar=("I", "N"), help="every Nth entry, from the Ith"

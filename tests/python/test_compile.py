@@ -129,7 +129,7 @@ def test_weights_at_odd_addresses_as_in_a_mapped_file():
 
 @torch.no_grad()
 def test_an_lstm_is_unrolled():
-    module, x = nn.LSTM(4, 4), torch.randn(2, 3, 4)
+    module, x = nn.LSTM(8, 8), torch.randn(2, 5, 8)
     with on_frit():
         assert_same(frit.compile(module)(x), module(x))
 
