@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "base/brief_mutex.h"
+
 namespace frit {
 namespace {
 
@@ -13,7 +15,7 @@ struct CounterTable {
     }
   }
 
-  std::mutex mutex;
+  BriefMutex mutex;
   std::map<std::string, Counter> counters;
 };
 

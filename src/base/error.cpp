@@ -4,10 +4,12 @@
 #include <mutex>
 #include <set>
 
+#include "base/brief_mutex.h"
+
 namespace frit {
 
 void warnOnce(const std::string& message) {
-  static std::mutex mutex;
+  static BriefMutex mutex;
   static std::set<std::string> printed;
   const std::lock_guard lock(mutex);
   if (printed.insert(message).second) std::fputs(("frit: warning: " + message + "\n").c_str(), stderr);

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/brief_mutex.h"
 #include "base/hash.h"
 
 namespace frit {
@@ -42,7 +43,7 @@ class LruCache {
   using Entries = std::list<std::pair<Digest, std::shared_ptr<T>>>;
 
   size_t capacity_;
-  std::mutex mutex_;
+  BriefMutex mutex_;
   Entries entries_;  ///< The most recently used first.
   std::unordered_map<Digest, typename Entries::iterator, DigestHash> places_;
 };

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/brief_mutex.h"
 #include "base/error.h"
 #include "ops/families.h"
 #include "ops/op_table.h"
@@ -20,7 +21,7 @@ struct PublishedTable {
   }
 
   std::mutex extending;  ///< Held while a user's code registers, which may read the registry meanwhile.
-  std::mutex swapping;
+  BriefMutex swapping;
   std::shared_ptr<const OpTable> table;
 };
 
@@ -100,6 +101,7 @@ void extendRegistry(const std::function<void(Registrar&)>& add) {
   auto table = std::make_shared<OpTable>(*OpTable::current());
   ++table->version;
   add(*table);
+  const std::shared_ptr<const OpTable> previous = OpTable::current();  // holds users' objects past the lock
   const std::lock_guard swapping(published.swapping);
   published.table = table;
   publishedVersion = table->version;

@@ -91,19 +91,25 @@ std::vector<std::shared_ptr<const Tensor>> FoldedConstants::fold(Program& progra
   Foldable foldable = findFoldable(program);
   const std::vector<StageRef> wanted = foldable.stages;
 
-  const std::lock_guard lock(mutex_);
-  std::vector<std::shared_ptr<const Tensor>> held;
+  std::unordered_map<int, std::shared_ptr<const Tensor>> values;
+  std::unique_lock lock(mutex_);
   std::erase_if(values_, [](const auto& entry) { return entry.second.expired(); });
   std::erase_if(foldable.stages, [&](const StageRef& stage) {
-    return held.emplace_back(values_[stage->digest].lock()) != nullptr;
+    return (values[stage->id] = values_[stage->digest].lock()) != nullptr;
   });
+  lock.unlock();
   if (!foldable.stages.empty()) {
-    const std::vector<Tensor> values = evaluateConstants(program, foldable, devices);
-    for (size_t k = 0; k < values.size(); ++k) {
-      values_[foldable.stages[k]->digest] = held.emplace_back(std::make_shared<const Tensor>(values[k]));
+    // Threads may compute the same value side by side. All then keep the first.
+    const std::vector<Tensor> computed = evaluateConstants(program, foldable, devices);
+    const std::lock_guard publishing(mutex_);
+    for (size_t k = 0; k < computed.size(); ++k) {
+      std::weak_ptr<const Tensor>& known = values_[foldable.stages[k]->digest];
+      std::shared_ptr<const Tensor>& value = values[foldable.stages[k]->id] = known.lock();
+      if (!value) known = value = std::make_shared<const Tensor>(computed[k]);
     }
   }
-  for (const StageRef& stage : wanted) program.fold(stage->id, *values_[stage->digest].lock());
+  std::vector<std::shared_ptr<const Tensor>> held;
+  for (const StageRef& stage : wanted) program.fold(stage->id, *held.emplace_back(values[stage->id]));
   return held;
 }
 

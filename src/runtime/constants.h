@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/brief_mutex.h"
 #include "runtime/devices.h"
 
 namespace frit {
@@ -16,7 +17,7 @@ class FoldedConstants {
   std::vector<std::shared_ptr<const Tensor>> fold(Program& program, Devices& devices);
 
  private:
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::unordered_map<Digest, std::weak_ptr<const Tensor>, DigestHash> values_;
 };
 

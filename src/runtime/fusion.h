@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "base/brief_mutex.h"
 #include "base/lru.h"
 #include "runtime/plan.h"
 
@@ -35,7 +36,7 @@ class Fusion {
   FoldedConstants folded_;
   std::atomic<bool> readsFloats_ = false;  ///< Some plan depended on a float input, so keys now hold those.
   std::atomic<bool> hasExample_ = false;
-  std::mutex exampleMutex_;
+  BriefMutex exampleMutex_;
   Blueprint example_;
 };
 

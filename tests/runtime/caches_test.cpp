@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "backend/cpu/threads.h"
 #include "support/tensors.h"
 
 namespace {
@@ -118,6 +119,33 @@ TEST_CASE("a child of fork runs large kernels after its parent has") {
   int status = -1;
   waitpid(child, &status, 0);
   CHECK(status == 0);
+}
+
+TEST_CASE("a child of fork finds no lock held by its parent's callers") {
+  const Tensor x = ramp({16});
+  const Tensor out = ramp({16});
+  const auto fusion = getOrCompile(scaled("x", 2), {x});
+  std::jthread caller([&](const std::stop_token& stop) {
+    const Tensor own = ramp({16});
+    while (!stop.stop_requested()) fusion->launch({x}, {own}), counters();
+  });
+  for (int round = 0; round < 100; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(20);
+      fusion->launch({x}, {out});
+      _exit(out.data<float>()[3] == 6 && !counters().empty() ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    REQUIRE(status == 0);
+  }
+}
+
+TEST_CASE("what a worker throws reaches the caller") {
+  CHECK_THROWS_AS(
+      cpu::parallelFor(2, true, [](int64_t /*begin*/, int64_t end) { cpu::threadScratch(end << 60); }),
+      Error);
 }
 
 TEST_CASE("a fusion outlives its compiler") {

@@ -1,4 +1,4 @@
-// The examples in docs/cpp-api.md.
+// The examples in the README and in docs/cpp-api.md.
 #include "support/manual.h"
 
 #include <doctest/doctest.h>
@@ -12,6 +12,18 @@ namespace {
 
 TEST_CASE("the manual's code is the code that is tested") {
   checkExamples("docs/cpp-api.md", "tests/runtime/manual_test.cpp");
+  checkExamples("README.md", "tests/runtime/manual_test.cpp");
+}
+
+TEST_CASE("the README's example runs") {
+  const Tensor a = ramp({3}, DType::Float32, -2);
+  const Tensor b = ramp({3}, DType::Float32, 2);
+  frit::Graph graph;
+  frit::Value x = graph.input("x"), y = graph.input("y");
+  graph.output(graph.call("aten::relu", {x * y + 1.0}));
+
+  std::vector<frit::Tensor> results = frit::getOrCompile(graph, {a, b})->run({a, b});  // one kernel
+  CHECK(valuesOf(results[0]) == std::vector<double>{0, 0, 1});
 }
 
 TEST_CASE("the manual's first example is one kernel") {

@@ -7,6 +7,7 @@
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
 #include "backend/cpu/winograd_step.h"
+#include "base/brief_mutex.h"
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/tensor.h"
@@ -27,7 +28,7 @@ struct ConstantPanels {
 
 /// Plans for other sizes find the same panels, for as long as any plan holds them.
 std::shared_ptr<ConstantPanels> sharedPanels(const Digest& key) {
-  static std::mutex mutex;
+  static BriefMutex mutex;
   static std::unordered_map<Digest, std::weak_ptr<ConstantPanels>, DigestHash> known;
   const std::lock_guard lock(mutex);
   std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });

@@ -132,7 +132,8 @@ void Matrix::listBlock(const char* start, Range own, Range depth, FetchList& lis
   const Table& inner = alongOwn ? own_ : depth_;
   const std::vector<int64_t>& along = inner.offsets;
   const Table& across = alongOwn ? depth_ : own_;
-  const auto [run, lines] = alongOwn ? std::pair{own, depth} : std::pair{depth, own};
+  const Range run = alongOwn ? own : depth;
+  const Range lines = alongOwn ? depth : own;
   const int64_t top = lines.begin / across.inner * across.inner;
   const int64_t count = ceilDivide(lines.end - top, across.inner);
   const int64_t stride = count > 1 ? across.offsets[across.inner] : 0;

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <climits>
 #include <cstdlib>
+#include <exception>
 #include <fstream>
 
 #include "base/tensor.h"
@@ -52,12 +53,17 @@ int threadCount() {
 void runInParallel(int64_t count, void (*run)(const void*, int64_t, int64_t), const void* context) {
   const int threads = static_cast<int>(std::min<int64_t>(threadCount(), count));
   if (threads == 1) return run(context, 0, count);
+  std::exception_ptr failure;
 #pragma omp parallel num_threads(threads)
-  {
+  try {
     const int64_t team = omp_get_num_threads();
     const int64_t rank = omp_get_thread_num();
     run(context, count * rank / team, count * (rank + 1) / team);
+  } catch (...) {
+#pragma omp critical
+    failure = std::current_exception();
   }
+  if (failure) std::rethrow_exception(failure);
 }
 
 char* threadScratch(int64_t bytes) {

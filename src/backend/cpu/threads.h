@@ -8,8 +8,8 @@ namespace frit::cpu {
 /// OMP_NUM_THREADS, or else the cores that this process may use. 1 in a child made by fork.
 int threadCount();
 
-/// Calls `run(context, begin, end)` from several threads, on ranges that cover 0 to `count`. It must not
-/// throw.
+/// Calls `run(context, begin, end)` from several threads, on ranges that cover 0 to `count`. What one of them
+/// throws is thrown here, once all have ended.
 void runInParallel(int64_t count, void (*run)(const void*, int64_t, int64_t), const void* context);
 
 /// Calls `body(begin, end)` on ranges that cover 0 to `count`: on several threads if `parallel`.
