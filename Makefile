@@ -87,12 +87,16 @@ install: setup
 	@$(MAKE) --no-print-directory frit
 	cmake --install build --prefix "$(PREFIX)"
 
-format:
+build-lint/venv/bin/mypy:
+	@tools/setup.sh build lint python
+	python3 -m venv build-lint/venv
+	build-lint/venv/bin/pip install --quiet ruff==0.17.8 mypy==2.5.0 'nanobind>=3.1,<4'
+
+format: build-lint/venv/bin/mypy
 	tools/lint.sh fix
 
-lint:
-	@tools/setup.sh build lint
-	$(call configure,build-lint,-DFRIT_BUILD_TESTS=OFF)
+lint: build-lint/venv/bin/mypy
+	$(call configure,build-lint,-DFRIT_PYTHON=ON -DPython_EXECUTABLE="$(abspath build-lint/venv)/bin/python")
 	tools/lint.sh check
 
 # $(call sanitize,FOLDER,SANITIZERS). Unoptimised, because building takes longer than running.

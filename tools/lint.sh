@@ -1,6 +1,7 @@
 #!/bin/bash
 # usage: tools/lint.sh fix      reformats the C++ and the Python
-#        tools/lint.sh check    runs every static check; `make lint` configures build-lint/ for it first
+#        tools/lint.sh check    runs every static check
+# `make format` and `make lint` prepare build-lint/ for it first.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,9 +10,6 @@ files() { git ls-files --cached --others --exclude-standard -- "$@"; }
 cpp_files() { files '*.h' '*.cpp' ':!templates' ':!*golden*'; files 'templates/*.h' | xargs -r grep -LF '${'; }
 
 tools=build-lint/venv/bin
-if [[ ! -x $tools/mypy ]]; then
-  python3 -m venv build-lint/venv && $tools/pip install --quiet ruff==0.17.8 mypy==2.5.0 || exit 1
-fi
 
 if [[ ${1:-} == fix ]]; then
   cpp_files | xargs clang-format -i && $tools/ruff check --fix-only --quiet && $tools/ruff format --quiet

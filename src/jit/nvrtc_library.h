@@ -26,4 +26,5 @@ std::vector<std::string> toolkitNames(const std::string& name, int driverVersion
 }  // namespace frit
 
 /// Declares a member that holds the function of that name from the CudaLibrary `library`, an earlier member.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name
 #define FRIT_IMPORT(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.symbol(#name))
