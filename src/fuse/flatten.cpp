@@ -39,7 +39,7 @@ class Flattener {
     for (const Member& member : group_.members) addMember(*partition_.stages[member.stage], member.position);
     FusedKernel kernel = writer_.finish();
     std::ranges::sort(origins_);
-    origins_.erase(std::ranges::unique(origins_).begin(), origins_.end());
+    origins_.erase(std::unique(origins_.begin(), origins_.end()), origins_.end());
     kernel.origins = std::move(origins_);
     return kernel;
   }

@@ -92,7 +92,8 @@ FusedKernel KernelWriter::finish() const {
     if (code_[value].hasEffect()) effects.push_back(value);
   }
   std::vector<ValueNumber> order = dependencies(code_, effects, std::vector<bool>(code_.size()));
-  std::ranges::stable_partition(order, [&](ValueNumber value) { return code_[value].op != Op::Store; });
+  std::stable_partition(order.begin(), order.end(),
+                        [&](ValueNumber value) { return code_[value].op != Op::Store; });
 
   std::vector<ValueNumber> renamed(code_.size());
   kernel.code.reserve(order.size());

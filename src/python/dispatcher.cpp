@@ -161,7 +161,7 @@ class Dispatcher {
       signature.add(args[position], isPinned ? Signature::Pinned : Signature::Passed);
     }
     signature.addAddress(nullptr);
-    if (kwargs.size() > 0) signature.add(kwargs, Signature::Passed);
+    if (!kwargs.empty()) signature.add(kwargs, Signature::Passed);
     for (const nb::handle slot : watched_) {
       const nb::handle value = PyDict_GetItem(nb::object(slot[0]).ptr(), nb::object(slot[1]).ptr());
       signature.add(value ? value : nb::none(), Signature::Pinned);

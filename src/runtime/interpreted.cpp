@@ -14,7 +14,7 @@ class InterpretedExecutable : public Executable {
   InterpretedExecutable(Program program, std::vector<Result> results)
       : program_(std::move(program)), results_(std::move(results)) {
     // The interpreter returns the write-backs last.
-    std::ranges::rotate(results_, results_.begin() + static_cast<ptrdiff_t>(program_.writeBacks.size()));
+    std::rotate(results_.begin(), results_.begin() + std::ssize(program_.writeBacks), results_.end());
   }
 
   void run(std::span<void* const> arguments, void* /*stream*/) const override {

@@ -48,7 +48,7 @@ using Half = vec<T, kVectorBytes / 8>;
 #define SINGLE(E, T) {"single " #E, (void*)access<E, T, bool, i64>},
 #define HALF(E, T, O) {"half " #E, (void*)access<E, Half<T>, Half<i64>, Half<O>>},
 #define ALL(E, T) SINGLE(E, T) HALF(E, T, i64){"whole " #E, (void*)access<E, Whole<T>, Whole<i32>, Whole<i32>>},
-#define TRANSPOSE(E, bytes) {"transpose " #bytes, (void*)transposeTile<E>},
+#define TRANSPOSE(E, bytes) {"transpose " #bytes, (void*)transposeTile<false, E>}, {"transpose few " #bytes, (void*)transposeTile<true, E>},
 
 extern "C" [[gnu::visibility("default")]] const NamedProbe* FRIT_KERNEL() {
   static const NamedProbe probes[] = {

@@ -183,10 +183,12 @@ TEST_CASE("tiles of any size are transposed") {
   for (const ProbeBuild& build : probeBuilds()) {
     for (const int64_t size : {1, 2, 4, 8}) {
       auto* transpose = build.find<TransposeProbe>(fmt::format("transpose {}", size));
+      auto* transposeFew = build.find<TransposeProbe>(fmt::format("transpose few {}", size));
       for (const int64_t rows : {1, 3, 4, 8, 15, 32, 67}) {
         for (const int64_t columns : {1, 2, 4, 9, 16, 35}) {
           INFO(rows, " by ", columns, " of ", size, " bytes, ", build.name);
           CHECK(transposeIsRight(transpose, size, rows, columns, source, target));
+          CHECK(transposeIsRight(transposeFew, size, rows, columns, source, target));
         }
       }
     }

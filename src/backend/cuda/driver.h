@@ -6,6 +6,7 @@
 #include "jit/nvrtc_library.h"
 
 // cuda.h renames some functions to their current versions. The driver is asked for the name as it is written.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name
 #define FRIT_DRIVER(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(resolve(#name))
 
 namespace frit::cuda {
