@@ -82,15 +82,16 @@ std::vector<Fixture> spreadOfFixtures(size_t stride) {
 
 std::vector<std::string> compiledFaults(const FusionCompiler& compiler, std::vector<Fixture> fixtures,
                                         Device device) {
-  const auto failing =
-      std::ranges::stable_partition(fixtures, [](const Fixture& fixture) { return !fixture.fails; });
+  const auto failing = std::stable_partition(fixtures.begin(), fixtures.end(),
+                                             [](const Fixture& fixture) { return !fixture.fails; });
   std::vector<std::string> faults;
-  for (std::span<const Fixture> rest(fixtures.begin(), failing.begin()); !rest.empty();) {
+  for (std::span<const Fixture> rest(fixtures.begin(), failing); !rest.empty();) {
     const size_t count = std::min(rest.size(), kFixturesInOneGraph);
     runOrBisect(compiler, rest.first(count), device, faults);
     rest = rest.subspan(count);
   }
-  for (const Fixture& fixture : failing) runOrBisect(compiler, {&fixture, 1}, device, faults);
+  for (const Fixture& fixture : std::span(failing, fixtures.end()))
+    runOrBisect(compiler, {&fixture, 1}, device, faults);
   return faults;
 }
 

@@ -152,11 +152,11 @@ TEST_CASE("no dependence between random indices is missed") {
   const auto upTo = [&](int last) { return static_cast<int64_t>(random() % (last + 1)); };
   const auto index = [&] {
     const std::array<Expr, 4> terms{read(i) * upTo(3), read(j) * upTo(2), 4 - read(j), read(n)};
-    const Expr first = terms[upTo(3)];
+    const Expr& first = terms[upTo(3)];
     const Expr sum = first + terms[upTo(3)];
     const std::array<Expr, 6> forms{
         sum, sum, sum / 2, apply(Op::Rem, sum, 3), sum / read(n), apply(Op::Rem, sum, read(n))};
-    const Expr form = forms[upTo(5)];
+    const Expr& form = forms[upTo(5)];
     return form + upTo(2);
   };
   const auto store = [&] {

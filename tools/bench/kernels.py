@@ -86,10 +86,10 @@ def growth(name: str) -> float:
     workload = WORKLOADS[name]
     compiled = frit.compile(workload.fn)
     contenders: dict[str, Contender] = {}
-    for factor in (1, 10):
+    for factor in (2, 20):
         specs = workload.specs(workload.scale["large"] * factor)
         contenders[str(factor)] = partial(
             compiled, *(torch.randn(s) if isinstance(s, tuple) else s for s in specs)
         )
     seconds = race(contenders)
-    return seconds["10"] / seconds["1"]
+    return seconds["20"] / seconds["2"]

@@ -1,13 +1,18 @@
 """Races whole models with their pretrained weights, frozen on both sides."""
 
-import resource
 import subprocess
 import sys
+import time
 from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import frit
 import torch
+import torch._functorch.config
 import torch._inductor.config
+from torch._functorch import aot_autograd
 
 from .kernels import Row
 from .timing import Contender, race, seconds_per_call
@@ -44,22 +49,38 @@ def load(name: str, device: str) -> tuple[torch.nn.Module, torch.Tensor]:
     return model.eval().to(device), torch.randint(1000, 20000, (batch, 128), device=device)
 
 
+def seconds_after_capture(first_call: Contender) -> float:
+    """From when Dynamo and AOTAutograd have captured the graph, until the first result."""
+    captured = []
+    capture = aot_autograd.aot_stage1_graph_capture
+
+    def capture_and_note(*args: Any) -> Any:
+        graph = capture(*args)
+        captured.append(time.perf_counter())
+        return graph
+
+    with mock.patch.object(aot_autograd, "aot_stage1_graph_capture", capture_and_note):
+        seconds_per_call(first_call)
+    return time.perf_counter() - captured[0]
+
+
 def race_model(name: str, device: str) -> Row:
     model, x = load(name, device)
     torch.compiler.reset()
-    # What both sides spend on capturing the graph, which is then taken off their first calls.
-    capture = seconds_per_call(partial(torch.compile(model, backend="aot_eager", dynamic=False), x))
     contenders: dict[str, Contender] = {
         "frit": partial(torch.compile(model, backend="frit", dynamic=False, options={"freeze": True}), x),
         "eager": partial(model, x),
         "inductor": partial(torch.compile(model, dynamic=False), x),
     }
-    torch.compiler.reset()
-    first_call = {"frit": seconds_per_call(contenders["frit"]) - capture}
-    with torch._inductor.config.patch(freezing=True):
-        first_call["inductor"] = seconds_per_call(contenders["inductor"]) - capture
+    first_call = {"frit": seconds_after_capture(contenders["frit"])}
+    with (
+        torch._inductor.config.patch(freezing=True),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        first_call["inductor"] = seconds_after_capture(contenders["inductor"])
         torch.testing.assert_close(contenders["frit"](), model(x), rtol=1e-4, atol=1e-4)
-        return Row(name, race(contenders), first_call)
+        seconds = race(contenders)
+    return Row(name, seconds, {side: first_call[side] - seconds[side] for side in first_call})
 
 
 def peak_megabytes(name: str, side: str) -> float:
@@ -74,4 +95,5 @@ if __name__ == "__main__":
     with torch.no_grad():
         for _ in range(3):
             run(example)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
+    # getrusage would report the parent's peak.
+    print(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6)

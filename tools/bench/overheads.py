@@ -28,13 +28,11 @@ def launch_seconds(device: str) -> float:
 
 
 def planning_seconds_per_op(name: str) -> float:
-    """How much longer the first call at a new size takes than the second, for each op of the graph."""
+    """How much longer the first look-up of a new size takes than the second, for each op of the graph."""
     graph = frit.Graph.load(Path(__file__).parent / "graphs" / f"{name}.ir")
     workload = WORKLOADS[name]
-    fusion = frit.get_or_compile(graph, workload.inputs("small"))
-    extra = []
-    for step in range(1, 22):
-        specs = workload.specs(workload.scale["small"] + step)
-        call = partial(fusion.run, [torch.randn(s) if isinstance(s, tuple) else s for s in specs])
-        extra.append(seconds_per_call(call) - seconds_per_call(call))
+    sizes = [workload.specs(workload.scale["small"] + step) for step in range(41)]
+    examples = [[torch.empty(s) if isinstance(s, tuple) else s for s in specs] for specs in sizes]
+    calls = [partial(frit.get_or_compile, graph, inputs) for inputs in examples]
+    extra = [seconds_per_call(call) - seconds_per_call(call) for call in calls]
     return median(extra) / str(graph).count("aten::")

@@ -48,6 +48,7 @@ class Trace(TorchDispatchMode):
         self._modules = list(function.modules()) if isinstance(function, torch.nn.Module) else []
         self._names = {id(tensor): name for name, tensor in _named_tensors(function)}
         self._fake_mode = fake_tensor.FakeTensorMode(allow_fallback_kernels=False)
+        self._fake_mode.cache_enabled = len(self._modules) > 1  # it pays only where layers repeat
         self._values: dict[int, tuple[Value, torch.Tensor]] = {}  # the tensor keeps its id from being reused
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
