@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-SUITES = ["large", "small", "other", "overheads", "growth", "models"]
+SUITES = ["large", "small", "other", "overheads", "peak", "growth", "models"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     import torch
     from torch._inductor import cpu_vec_isa
 
-    from . import kernels, models, others, overheads, report, timing  # noqa: F401
+    from . import kernels, models, others, overheads, peak, report, timing  # noqa: F401
     from .workloads import WORKLOADS
 
     on_cpu = options.device == "cpu"
@@ -67,6 +67,9 @@ def run(options: argparse.Namespace) -> None:
             print(
                 f"Planning {name}: {overheads.planning_seconds_per_op(name) * 1e6:.1f} microseconds per op\n"
             )
+    if "peak" in options.suites and on_cpu:
+        rates = ", ".join(f"{side} {rate / 1e9:.0f}" for side, rate in peak.flops().items())
+        print(f"GFLOP/s in a product of side {peak.SIDE}: {rates}\n")
     for name in (
         chosen(["bias_gelu", "add_layer_norm", "column_sums"])
         if "growth" in options.suites and on_cpu

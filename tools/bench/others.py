@@ -87,3 +87,18 @@ def ragged_matmul_tanh(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 @workload("other", lambda n: [(n, 48, 57, 57), torch.randn(96, 48, 3, 3) / 21, (96,)], 1, 15, 121)
 def strided_conv_silu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.silu(F.conv2d(x, weight, bias, stride=2, padding=1))
+
+
+@workload("other", lambda n: [(n, 7), (n, 7)], 3001, 1_400_003, 14_000_003)
+def short_dot(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(-1)
+
+
+@workload("other", lambda n: [(n, 19), (n + 2, 19)], 61, 1001, 7001)
+def pairwise_distance(a: Tensor, b: Tensor) -> Tensor:
+    return ((a[:, None] - b[None]) ** 2).sum(-1).sqrt()
+
+
+@workload("other", lambda n: [(n, 1), (64,)], 301, 60_001, 600_001)
+def sine_features(position: Tensor, frequency: Tensor) -> Tensor:
+    return torch.cat([torch.sin(position * frequency), torch.cos(position * frequency)], -1)

@@ -126,6 +126,11 @@ FUNCTIONS: dict[str, Callable] = {
     ),
     "ragged_matmul_tanh": lambda x, weight, bias: jnp.tanh(x @ weight + bias),
     "strided_conv_silu": lambda x, weight, bias: nn.silu(conv(x, weight, stride=2) + channel(bias)),
+    "short_dot": lambda x, y: (x * y).sum(-1),
+    "pairwise_distance": lambda a, b: jnp.sqrt(((a[:, None] - b[None]) ** 2).sum(-1)),
+    "sine_features": lambda position, frequency: jnp.concatenate(
+        [jnp.sin(position * frequency), jnp.cos(position * frequency)], -1
+    ),
 }
 
 
