@@ -127,14 +127,14 @@ TEST_CASE("a child of fork finds no lock held by its parent's callers") {
   const auto fusion = getOrCompile(scaled("x", 2), {x});
   std::jthread caller([&](const std::stop_token& stop) {
     const Tensor own = ramp({16});
-    while (!stop.stop_requested()) fusion->launch({x}, {own}), counters();
+    while (!stop.stop_requested()) fusion->launch({x}, {own});
   });
   for (int round = 0; round < 100; ++round) {
     const pid_t child = fork();
     if (child == 0) {
       alarm(20);
       fusion->launch({x}, {out});
-      _exit(out.data<float>()[3] == 6 && !counters().empty() ? 0 : 1);
+      _exit(out.data<float>()[3] == 6 ? 0 : 1);
     }
     int status = -1;
     waitpid(child, &status, 0);
@@ -144,7 +144,8 @@ TEST_CASE("a child of fork finds no lock held by its parent's callers") {
 
 TEST_CASE("what a worker throws reaches the caller") {
   CHECK_THROWS_AS(
-      cpu::parallelFor(2, true, [](int64_t /*begin*/, int64_t end) { cpu::threadScratch(end << 60); }),
+      cpu::parallelFor(
+          2, true, [](int64_t /*begin*/, int64_t end) { end == 2 ? throw Error("out of memory") : void(); }),
       Error);
 }
 

@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <list>
 #include <string>
 
 #include "machine.h"
@@ -25,6 +26,15 @@ struct CUmod_st {
 };
 
 namespace {
+
+/// A handle that lasts as long as the process, so that its use after a release can be caught.
+template <class T>
+T* lasting(const T& value) {
+  static std::mutex keeping;
+  static auto* all = new std::list<T>;
+  const std::lock_guard lock(keeping);
+  return &all->emplace_back(value);
+}
 
 constexpr size_t kMaxParameterBytes = 4096;  // as before CUDA 12.1
 
@@ -84,11 +94,11 @@ CUresult cuCtxSynchronize() {
 }
 
 CUresult cuStreamSynchronize(CUstream) { return cuCtxSynchronize(); }
-CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, new CUstream_st{&context()}); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, lasting(CUstream_st{&context()})); }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   ++openCaptures;
-  return give(&stream->capture, new CUgraph_st);
+  return give(&stream->capture, lasting(CUgraph_st{}));
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
@@ -173,7 +183,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   require(write(file, title + std::strlen(title) + 1, bytes) == bytes, "cannot write a module");
   void* library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
   if (library == nullptr) misuse(dlerror());
-  return give(module, new CUmod_st{&context(), file, library});
+  return give(module, lasting(CUmod_st{&context(), file, library}));
 }
 
 CUresult cuModuleUnload(CUmodule module) {
@@ -187,8 +197,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   void* entry = dlsym(module->library, (std::string(name) + "_entry").c_str());
   if (entry == nullptr) return CUDA_ERROR_NOT_FOUND;
   const void* bytes = dlsym(module->library, (std::string(name) + "_bytes").c_str());
-  return give(function, new CUfunc_st{module, reinterpret_cast<void (*)(const void*)>(entry),
-                                      *static_cast<const size_t*>(bytes)});
+  return give(function, lasting(CUfunc_st{module, reinterpret_cast<void (*)(const void*)>(entry),
+                                          *static_cast<const size_t*>(bytes)}));
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocksX, unsigned blocksY, unsigned blocksZ,
