@@ -12,7 +12,7 @@ set(test_environment FRIT_CACHE_DIR=${CMAKE_BINARY_DIR}/test-cache)
 if(FRIT_SANITIZE STREQUAL "thread")
   # ThreadSanitizer cannot see libgomp's synchronisation, so only the tests' own threads run.
   set(test_arguments --test-case=*thread*)
-  list(APPEND test_environment OMP_NUM_THREADS=1)
+  list(APPEND test_environment OMP_THREAD_LIMIT=1)
 elseif(FRIT_SANITIZE)
   list(APPEND test_environment "FRIT_CXXFLAGS=-O1 -fsanitize=${FRIT_SANITIZE} -fno-sanitize-recover=all")
 endif()
