@@ -76,7 +76,6 @@ std::shared_ptr<void> allocateHost(int64_t bytes) {
   const std::shared_ptr<void> block(std::malloc(bytes + kLine), std::free);
   if (!block) fail("out of memory: cannot allocate {} bytes", bytes);
   // Fresh memory costs a fault for each page, which takes longer than most kernels take to fill it.
-  constexpr int64_t kHugePage = 2 << 20;
   if (bytes >= 2 * kHugePage) {
     const uintptr_t start = roundUp(reinterpret_cast<intptr_t>(block.get()), kHugePage);
     const uintptr_t end = (reinterpret_cast<uintptr_t>(block.get()) + bytes) / kHugePage * kHugePage;

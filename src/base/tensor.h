@@ -11,6 +11,8 @@
 
 namespace frit {
 
+constexpr int64_t kHugePage = 2 << 20;
+
 /// Uninitialised memory that starts on a cache line.
 std::shared_ptr<void> allocateHost(int64_t bytes);
 Tensor emptyHost(Shape sizes, DType dtype);

@@ -69,6 +69,12 @@ std::string literalText(DType dtype, Scalar value) {
   return text[0] == '-' ? "(" + text + ")" : text;
 }
 
+std::string combinerName(Op op) {
+  std::string name = facts(op).name;
+  name[0] = static_cast<char>(name[0] - 'a' + 'A');
+  return name;
+}
+
 std::string Printer::name(ValueNumber value, int copy) const {
   if (code_[value].op == Op::Constant) return literalText(code_[value].dtype, code_[value].literal);
   if (!vectors_[value] || copy == kNoCopy) return fmt::format("v{}", value);

@@ -15,6 +15,8 @@ const char* elementType(DType dtype);
 std::string valueType(DType dtype, bool isVector);
 /// Exact, and in the dtype's compute type.
 std::string literalText(DType dtype, Scalar value);
+/// The prelude's function object for an op, such as "Add".
+std::string combinerName(Op op);
 
 /// Value 7 is called v7. It is a scalar or a vector. A loop that is unrolled holds several copies of each
 /// vector, called v7a, v7b and so on.

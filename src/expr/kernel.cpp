@@ -23,6 +23,24 @@ std::vector<int> passesBefore(const Kernel& kernel) {
   return passes;
 }
 
+std::vector<std::vector<ValueNumber>> goalsByPass(const Kernel& kernel) {
+  std::vector<std::vector<ValueNumber>> goals;
+  const std::vector<int> before = passesBefore(kernel);
+  for (ValueNumber value = 0; value < std::ssize(kernel); ++value) {
+    if (kernel[value].op != Op::Reduce && !(kernel[value].hasEffect() && kernel[value].inLoop)) continue;
+    goals.resize(std::max<size_t>(goals.size(), before[value] + 1));
+    goals[before[value]].push_back(value);
+  }
+  return goals;
+}
+
+int64_t costOf(const Kernel& kernel) {
+  int64_t cost = 0;
+  for (const Instruction& instruction : kernel)
+    cost += instruction.isAccess() ? 2 : facts(instruction.op).cost;
+  return cost;
+}
+
 std::vector<ValueNumber> dependencies(const Kernel& kernel, const std::vector<ValueNumber>& wanted,
                                       const std::vector<bool>& known) {
   std::vector<bool> needed(kernel.size());

@@ -33,6 +33,8 @@ struct Instruction {
   int origin = -1;  ///< The graph op, for comments. No key includes it.
 
   bool isAccess() const { return op == Op::Load || op == Op::Store; }
+  /// An access with neither a computed offset nor a guard.
+  bool isPlainAccess() const { return isAccess() && operands[0] < 0 && operands[1] < 0; }
   bool hasForm() const { return isAccess() || op == Op::Index; }
   /// Whether it must run although nothing uses its result.
   bool hasEffect() const { return op == Op::Store || op == Op::Check || combine == Op::Carry; }
@@ -46,6 +48,12 @@ void spell(const Instruction& instruction, std::vector<int64_t>& words);
 
 /// For each instruction, how many passes over the reduced axes must end before it can run.
 std::vector<int> passesBefore(const Kernel& kernel);
+
+/// The reductions and the effects in each pass over the reduced axes.
+std::vector<std::vector<ValueNumber>> goalsByPass(const Kernel& kernel);
+
+/// Roughly, the vector instructions for one element of each axis.
+int64_t costOf(const Kernel& kernel);
 
 /// The instructions that `wanted` need, themselves included, in order. The search stops at `known` values.
 std::vector<ValueNumber> dependencies(const Kernel& kernel, const std::vector<ValueNumber>& wanted,

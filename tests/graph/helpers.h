@@ -8,19 +8,9 @@
 
 #include "base/dtype.h"
 #include "graph/ir.h"
+#include "support/errors.h"
 
 namespace frit::test {
-
-/// The message of the Error that `action` throws, or "no error".
-template <class Action>
-std::string messageOf(const Action& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
 
 inline std::string parseError(const std::string& text) {
   return messageOf([&] { Graph::parse(text); });

@@ -11,7 +11,7 @@ namespace {
 
 Backend& offlineBackend() { return Internals::devices(noCompiler())->backend(Device::cuda(), "sm_90"); }
 
-bool lacksNvrtc() { return errorOf(offlineBackend) != "no error"; }
+bool lacksNvrtc() { return messageOf(offlineBackend) != "no error"; }
 
 std::string compileOffline(const te::LoopNest& nest, const std::vector<te::BufHandle>& inputs) {
   std::vector<loopnest::SymbolRef> symbols;

@@ -29,15 +29,6 @@ const FusionCompiler& noCompiler() {
   return compiler;
 }
 
-std::string errorOf(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
-
 int64_t growthOf(const std::string& counter, const std::function<void()>& action) {
   const int64_t before = counters()[counter];
   action();
@@ -144,7 +135,7 @@ std::string tryRandomPrimitive(te::LoopNest& nest, const Problem& problem, std::
       {"rfactor", [&] { nest.rfactor(loop); }}};
   const auto [name, primitive] = pick(primitives);
   const std::string before = nest.str();
-  if (errorOf(primitive) == "no error") return name;
+  if (messageOf(primitive) == "no error") return name;
   CHECK(nest.str() == before);
   return "";
 }

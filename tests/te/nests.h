@@ -7,6 +7,7 @@
 
 #include <random>
 
+#include "support/errors.h"
 #include "support/fixtures.h"
 
 namespace frit::test {
@@ -20,8 +21,6 @@ std::mt19937 seededRandom();
 Tensor smallNumbers(const Sizes& sizes, DType dtype = DType::Float32, int seed = 1);
 /// A compiler that is not there, so that nests and graphs are interpreted.
 const FusionCompiler& noCompiler();
-/// The message of the Error that `action` throws, or "no error".
-std::string errorOf(const std::function<void()>& action);
 /// How much a counter grows during `action`.
 int64_t growthOf(const std::string& counter, const std::function<void()>& action);
 
@@ -43,8 +42,8 @@ std::string tryRandomPrimitive(te::LoopNest& nest, const Problem& problem, std::
 
 }  // namespace frit::test
 
-#define CHECK_ERROR(action, part)                                     \
-  do {                                                                \
-    const std::string message = frit::test::errorOf([&] { action; }); \
-    CHECK_MESSAGE(message.find(part) != std::string::npos, message);  \
+#define CHECK_ERROR(action, part)                                       \
+  do {                                                                  \
+    const std::string message = frit::test::messageOf([&] { action; }); \
+    CHECK_MESSAGE(message.find(part) != std::string::npos, message);    \
   } while (false)

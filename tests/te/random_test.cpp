@@ -33,7 +33,7 @@ TEST_CASE("random schedules compile to what the interpreter gives") {
       for (int step = 0; step < 8; ++step) tryRandomPrimitive(nest, problem, random);
       std::vector<te::ForHandle> loops = nest.getAllLoops();
       if (random() % 4 != 0) std::ranges::reverse(loops);
-      for (const te::ForHandle loop : loops) errorOf([&] { nest.vectorize(loop); });
+      for (const te::ForHandle loop : loops) messageOf([&] { nest.vectorize(loop); });
       INFO(nest.str());
       CHECK(difference(problem.run(nest, FusionCompiler()), problem.run(problem.nest())) == "");
     }

@@ -12,13 +12,6 @@ namespace {
 
 using Values = std::vector<ValueNumber>;
 
-/// The prelude's function object for a reduction, such as "Add".
-std::string combinerName(const Instruction& reduce) {
-  std::string name = facts(reduce.combine).name;
-  name[0] = static_cast<char>(name[0] - 'a' + 'A');
-  return name;
-}
-
 std::string identityText(const Instruction& reduce) {
   return fmt::format("splat<{}>({})", valueType(reduce.dtype, true),
                      literalText(reduce.dtype, identity(reduce.combine, reduce.dtype)));
@@ -202,8 +195,8 @@ class LoopPrinter {
   }
 
   std::string totalType(ValueNumber value) const {
-    return fmt::format("Total<{}, {}{}>", valueType(code_[value].dtype, true), combinerName(code_[value]),
-                       tuning_.isShort ? ", false" : "");
+    return fmt::format("Total<{}, {}{}>", valueType(code_[value].dtype, true),
+                       combinerName(code_[value].combine), tuning_.isShort ? ", false" : "");
   }
 
   std::string printSetup() {
@@ -277,8 +270,8 @@ class LoopPrinter {
       std::string term = printer_.name(code_[value].operands[0], copy, true);
       if (tuning_.alongRows && part == Part::Tail)
         term = fmt::format("select(active, {}, {})", term, identityText(code_[value]));
-      return fmt::format("{0} = {1}{{}}({0}, {2});\n", accumulator(value, copy), combinerName(code_[value]),
-                         term);
+      return fmt::format("{0} = {1}{{}}({0}, {2});\n", accumulator(value, copy),
+                         combinerName(code_[value].combine), term);
     });
   }
 
@@ -324,7 +317,7 @@ class LoopPrinter {
     std::string finish;
     std::string results;
     for (const ValueNumber value : reductionsOf(pass)) {
-      const std::string combine = combinerName(code_[value]) + "{}";
+      const std::string combine = combinerName(code_[value].combine) + "{}";
       std::vector<std::string> terms;
       for (const int copy : printer_.copies(Part::Main)) terms.push_back(accumulator(value, copy));
       for (size_t k = 0; k + 1 < terms.size(); k += 2)

@@ -79,13 +79,12 @@ std::vector<int> spreadPrefetches(const Kernel& code, const Tuning& tuning, cons
     }
   }
   std::vector<int> prefetchedBy(code.size(), -1);
-  std::vector<int> shares = costs;
   for (size_t value = 0; value < code.size(); ++value) {
     if (!code[value].isAccess() || !tuning.slots[code[value].slot].prefetched) continue;
     prefetchedBy[value] = firstUse[value];
     if (!tuning.keeps) continue;
-    const auto idlest = std::ranges::max_element(shares);
-    prefetchedBy[value] = static_cast<int>(idlest - shares.begin());
+    const auto idlest = std::ranges::max_element(costs);
+    prefetchedBy[value] = static_cast<int>(idlest - costs.begin());
     *idlest -= 2 * elementSize(code[value].dtype);
   }
   return prefetchedBy;
@@ -94,16 +93,11 @@ std::vector<int> spreadPrefetches(const Kernel& code, const Tuning& tuning, cons
 }  // namespace
 
 Passes planPasses(const Kernel& code, const Tuning& tuning) {
-  Passes passes{.keptBy = std::vector<int>(code.size(), -1)};
+  Passes passes{.goals = goalsByPass(code), .keptBy = std::vector<int>(code.size(), -1)};
   const std::vector<int> before = passesBefore(code);
   for (ValueNumber value = 0; value < static_cast<ValueNumber>(code.size()); ++value) {
     const bool reduces = code[value].op == Op::Reduce;
-    if (reduces || (code[value].hasEffect() && code[value].inLoop)) {
-      passes.goals.resize(std::max<size_t>(passes.goals.size(), before[value] + 1));
-      passes.goals[before[value]].push_back(value);
-    } else if (code[value].hasEffect()) {
-      passes.finalGoals.push_back(value);
-    }
+    if (!reduces && code[value].hasEffect() && !code[value].inLoop) passes.finalGoals.push_back(value);
     if (!reduces) continue;
     ++passes.reductions;
     passes.reducingPasses = std::max(passes.reducingPasses, before[value] + 1);

@@ -74,7 +74,6 @@ char* threadScratch(int64_t bytes) {
 char* threadTiles(int64_t bytes) {
   thread_local GrowingMemory tiles;
   // Large tiles start on a huge page. Scattered small pages would crowd some sets of the second-level cache.
-  constexpr int64_t kHugePage = 2 << 20;
   if (bytes < kHugePage / 4) return tiles.reserve(bytes);
   char* const memory = tiles.reserve(roundUp(bytes, kHugePage) + kHugePage);
   return memory + (-reinterpret_cast<uintptr_t>(memory) & (kHugePage - 1));

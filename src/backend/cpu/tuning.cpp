@@ -14,14 +14,10 @@ constexpr int64_t kMaxKeptRow = 65536;
 /// A kernel that reads and writes this much does not find it in the second-level caches.
 constexpr int64_t kMinLargeBytes = 4 << 20;
 
-bool isPlainAccess(const Instruction& instruction) {
-  return instruction.isAccess() && instruction.operands[0] < 0 && instruction.operands[1] < 0;
-}
-
 /// Whether an access of a column pass is contiguous along the steps, so that blocks of it can be transposed.
 bool transposesSteps(const FusedKernel& kernel, const Instruction& access, int laneAxis) {
   const size_t step = kernel.parallelAxes;
-  return isPlainAccess(access) && access.inLoop && kernel.extents.size() == step + 1 &&
+  return access.isPlainAccess() && access.inLoop && kernel.extents.size() == step + 1 &&
          laneAxis < static_cast<int>(step) && kernel.forms[access.slot].strides[step] == 1 &&
          kernel.extents[step] * elementSize(access.dtype) >= 16 && kernel.extents[laneAxis] >= 16;
 }
@@ -65,7 +61,7 @@ AxisRoles assignAxes(const FusedKernel& kernel, int lanes) {
   roles.row = std::max(roles.row, -1);
   // In a map, an operand that is contiguous along another axis makes that axis the rows.
   for (const Instruction& instruction : kernel.code) {
-    if (roles.step >= 0 || instruction.op != Op::Load || !isPlainAccess(instruction)) continue;
+    if (roles.step >= 0 || instruction.op != Op::Load || !instruction.isPlainAccess()) continue;
     const Form& form = kernel.forms[instruction.slot];
     const auto unit = std::ranges::find(form.strides, 1);
     if (unit != form.strides.end() && std::abs(form.strides[roles.lane]) > 1) {
@@ -86,7 +82,7 @@ SlotTuning classify(const FusedKernel& kernel, const Instruction& instruction, c
   if (stride >= -1 && stride <= kTinyExtent) return {Lanes::Every, static_cast<int>(stride)};
   if (axes.step >= 0)
     return {transposesSteps(kernel, instruction, axes.lane) ? Lanes::Transposed : Lanes::Strided};
-  const bool transposes = instruction.op == Op::Load && isPlainAccess(instruction) &&
+  const bool transposes = instruction.op == Op::Load && instruction.isPlainAccess() &&
                           strideAlong(form, axes.row) == 1 && kernel.extents[axes.row] >= 8;
   return {transposes ? Lanes::Transposed : Lanes::Strided};
 }
@@ -97,7 +93,7 @@ void interleaveStores(const FusedKernel& kernel, std::vector<SlotTuning>& slots)
   const auto storeAt = [&](const Instruction& first, int64_t distance) {
     const Form& form = kernel.forms[first.slot];
     for (const Instruction& other : kernel.code) {
-      if (other.op != Op::Store || !isPlainAccess(other)) continue;
+      if (other.op != Op::Store || !other.isPlainAccess()) continue;
       if (passes[&other - kernel.code.data()] != passes[&first - kernel.code.data()]) continue;
       const Form& next = kernel.forms[other.slot];
       if (next.buffer == form.buffer && next.offset == form.offset + distance && next.strides == form.strides)
@@ -143,7 +139,7 @@ void markPrefetched(const FusedKernel& kernel, const AxisRoles& axes, Tuning& tu
   std::vector<const Instruction*> streams;
   int64_t bytes = 0;
   for (const Instruction& access : kernel.code) {
-    if (!isPlainAccess(access) || (axes.step >= 0 && !access.inLoop)) continue;
+    if (!access.isPlainAccess() || (axes.step >= 0 && !access.inLoop)) continue;
     const Form& form = kernel.forms[access.slot];
     const SlotTuning& slot = tuning.slots[access.slot];
     if (kernel.footprint(form) * 2 <= numel(kernel.extents)) continue;
@@ -199,12 +195,6 @@ std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning) {
     vectors[value] = varies;
   }
   return vectors;
-}
-
-int64_t costOf(const Kernel& code) {
-  int64_t cost = 0;
-  for (const Instruction& instruction : code) cost += instruction.isAccess() ? 2 : facts(instruction.op).cost;
-  return cost;
 }
 
 Choice tune(const FusedKernel& kernel, const HostTarget& target, bool inParts) {

@@ -57,8 +57,6 @@ Choice tune(const FusedKernel& kernel, const HostTarget& target, bool inParts = 
 
 /// Whether each value differs between lanes.
 std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning);
-/// Roughly, the vector instructions for one element of each axis.
-int64_t costOf(const Kernel& code);
 /// Equal only for kernels that print the same.
 Digest keyOf(const Kernel& code, const Tuning& tuning);
 

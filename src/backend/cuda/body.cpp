@@ -18,12 +18,6 @@ ValueNumber beforeRounding(const Kernel& code, const Instruction& store) {
 
 }  // namespace
 
-std::string combinerName(Op op) {
-  std::string name = facts(op).name;
-  name[0] = static_cast<char>(name[0] - 'a' + 'A');
-  return name;
-}
-
 BodyPrinter::BodyPrinter(const FusedKernel& kernel, const Tuning& tuning, const StepContext& context,
                          Params& params)
     : Printer(kernel.code, std::vector<bool>(kernel.code.size()), context.blueprint.origins),

@@ -45,7 +45,4 @@ class BodyPrinter : public Printer {
   Params& params_;
 };
 
-/// The prelude's function object for an op, such as "Add".
-std::string combinerName(Op op);
-
 }  // namespace frit::cuda

@@ -15,16 +15,6 @@ constexpr int kMaxTeam = 1024;
 constexpr int64_t kMaxHeldBytes = 192;
 constexpr int64_t kMaxTileBytes = 40 << 10;
 
-bool movesPacks(const Instruction& instruction) {
-  return instruction.isAccess() && instruction.operands[0] < 0 && instruction.operands[1] < 0;
-}
-
-int64_t bodyCost(const Kernel& code) {
-  int64_t cost = 0;
-  for (const Instruction& instruction : code) cost += instruction.isAccess() ? 2 : facts(instruction.op).cost;
-  return cost;
-}
-
 /// Counts get more headroom than offsets, since loops step past their ends.
 bool needsWideIndices(const FusedKernel& kernel) {
   if (std::max(kernel.parallelSize(), kernel.reducedSize()) >= 1 << 30) return true;
@@ -73,13 +63,13 @@ ValueNumber findAssociativeStep(const Kernel& code) {
 int chooseLanes(const FusedKernel& kernel, int axis) {
   std::pair<int64_t, int64_t> largest{0, 16};
   for (const Instruction& instruction : kernel.code) {
-    if (instruction.op == Op::Store && !movesPacks(instruction)) return 1;
-    if (!movesPacks(instruction) || kernel.forms[instruction.slot].strides[axis] != 1) continue;
+    if (instruction.op == Op::Store && !instruction.isPlainAccess()) return 1;
+    if (!instruction.isPlainAccess() || kernel.forms[instruction.slot].strides[axis] != 1) continue;
     largest =
         std::max(largest, {kernel.footprint(kernel.forms[instruction.slot]), elementSize(instruction.dtype)});
   }
   int64_t lanes = std::min<int64_t>(16 / largest.second, 8);
-  while (lanes > 1 && lanes * bodyCost(kernel.code) > kMaxUnrolledCost) lanes /= 2;
+  while (lanes > 1 && lanes * costOf(kernel.code) > kMaxUnrolledCost) lanes /= 2;
   return kernel.extents[axis] < lanes ? 1 : static_cast<int>(lanes);
 }
 
@@ -87,7 +77,7 @@ Access classify(const FusedKernel& kernel, const Instruction& instruction, const
                 const StepContext& context) {
   const Form& form = kernel.forms[instruction.slot];
   if (context.isScalar(form)) return Access::Scalar;
-  if (!movesPacks(instruction)) return Access::Lanewise;
+  if (!instruction.isPlainAccess()) return Access::Lanewise;
   if (tuning.lanes == 1 || form.strides[tuning.laneAxis] != 1) return Access::Strided;
   const int64_t size = elementSize(instruction.dtype);
   const int64_t needed = std::min<int64_t>(size * tuning.lanes, 16);
@@ -156,7 +146,7 @@ bool movesMostlyPiecemeal(const FusedKernel& kernel, const Tuning& tuning) {
 /// The most steps that a thread takes at a time, so that their loads are under way together.
 int chooseUnrolling(const FusedKernel& kernel, const Tuning& tuning) {
   for (const int steps : {tuning.alongRows && tuning.lanes == 1 ? 8 : 4, 4}) {
-    if (steps * tuning.lanes * bodyCost(kernel.code) <= kMaxUnrolledCost) return steps;
+    if (steps * tuning.lanes * costOf(kernel.code) <= kMaxUnrolledCost) return steps;
   }
   return 1;
 }
@@ -177,7 +167,7 @@ void chooseRowTeam(const FusedKernel& kernel, Tuning& tuning) {
   // A block has a fixed number of registers, so the threads of the largest have few each.
   int64_t room = tuning.team == kMaxTeam ? kMaxHeldBytes * 2 / 3 : kMaxHeldBytes;
   for (const Instruction& load : kernel.code) {
-    if (!tuning.fits || !rereads || load.op != Op::Load || !load.inLoop || !movesPacks(load)) continue;
+    if (!tuning.fits || !rereads || load.op != Op::Load || !load.inLoop || !load.isPlainAccess()) continue;
     if (kernel.footprint(kernel.forms[load.slot]) <= kernel.reducedSize() && tuning.items > 1) continue;
     room -= tuning.unrolled * tuning.lanes * elementSize(load.dtype);
     tuning.slots[load.slot].held = room >= 0;
@@ -201,17 +191,6 @@ void chooseChunks(const FusedKernel& kernel, Tuning& tuning) {
 }
 
 }  // namespace
-
-std::vector<std::vector<ValueNumber>> goalsByPass(const Kernel& code) {
-  std::vector<std::vector<ValueNumber>> goals;
-  const std::vector<int> before = passesBefore(code);
-  for (ValueNumber value = 0; value < std::ssize(code); ++value) {
-    if (code[value].op != Op::Reduce && !(code[value].hasEffect() && code[value].inLoop)) continue;
-    goals.resize(std::max<size_t>(goals.size(), before[value] + 1));
-    goals[before[value]].push_back(value);
-  }
-  return goals;
-}
 
 Tuning tune(const FusedKernel& kernel, const StepContext& context) {
   const bool isSerial = kernel.kind == FusedKernel::Kind::Serial;

@@ -61,7 +61,4 @@ struct Tuning {
 
 Tuning tune(const FusedKernel& kernel, const StepContext& context);
 
-/// The reductions and the effects in each pass over the reduced axes.
-std::vector<std::vector<ValueNumber>> goalsByPass(const Kernel& code);
-
 }  // namespace frit::cuda
