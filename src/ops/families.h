@@ -1,7 +1,7 @@
 // The families of built-in ops. Each is defined in the file of its name.
 #pragma once
 
-#include "ops/registry.h"
+#include "lower/registry.h"
 
 namespace frit {
 
@@ -30,8 +30,5 @@ void registerPadding(Registrar& registrar);
 void registerRearranging(Registrar& registrar);
 void registerSlices(Registrar& registrar);
 void registerViews(Registrar& registrar);
-
-/// Registers all of them.
-void registerFamilies(Registrar& registrar);
 
 }  // namespace frit

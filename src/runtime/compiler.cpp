@@ -3,8 +3,8 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "ops/lower.h"
-#include "ops/registry.h"
+#include "lower/lower_graph.h"
+#include "lower/registry.h"
 #include "runtime/arguments.h"
 #include "runtime/fusion.h"
 

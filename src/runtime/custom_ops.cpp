@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "loopnest/handles.h"
 #include "loopnest/stages.h"
-#include "ops/registry.h"
+#include "lower/registry.h"
 
 namespace frit {
 

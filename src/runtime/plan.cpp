@@ -2,8 +2,8 @@
 #include "runtime/plan.h"
 
 #include "base/error.h"
-#include "fuse/attention.h"
-#include "ops/lower.h"
+#include "contraction/attention.h"
+#include "lower/lower_graph.h"
 #include "runtime/arguments.h"
 #include "runtime/interpreted.h"
 

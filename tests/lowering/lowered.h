@@ -6,7 +6,7 @@
 
 #include "base/tensor.h"
 #include "interp/interpreter.h"
-#include "ops/lower.h"
+#include "lower/lower_graph.h"
 
 namespace frit::test {
 

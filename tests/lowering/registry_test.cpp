@@ -1,4 +1,4 @@
-#include "ops/registry.h"
+#include "lower/registry.h"
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>

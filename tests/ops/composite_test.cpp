@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ops/lower.h"
+#include "lower/lower_graph.h"
 
 namespace frit::test {
 namespace {

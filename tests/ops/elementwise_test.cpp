@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "ops/lower.h"
+#include "lower/lower_graph.h"
 
 namespace frit {
 namespace {

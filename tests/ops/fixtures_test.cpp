@@ -8,8 +8,8 @@
 
 #include "base/tensor.h"
 #include "interp/interpreter.h"
-#include "ops/lower.h"
-#include "ops/registry.h"
+#include "lower/lower_graph.h"
+#include "lower/registry.h"
 
 namespace frit::test {
 namespace {

@@ -1,7 +1,7 @@
 // The example in docs/architecture.md.
 #include <doctest/doctest.h>
 
-#include "ops/elementwise.h"
+#include "ops/common/elementwise.h"
 #include "support/manual.h"
 #include "support/tensors.h"
 

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "commands.h"
 #include "jit/disk_cache.h"
-#include "ops/registry.h"
+#include "lower/registry.h"
 #include "runtime/inspect.h"
 
 namespace frit::cli {

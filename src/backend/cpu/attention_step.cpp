@@ -9,7 +9,7 @@
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
 #include "base/counters.h"
-#include "fuse/masking.h"
+#include "contraction/masking.h"
 
 namespace frit::cpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "backend/cpu/lookahead.h"
 #include "backend/cpu/step.h"
-#include "fuse/product.h"
+#include "contraction/product.h"
 
 namespace frit::cpu {
 

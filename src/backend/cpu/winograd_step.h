@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cpu/step.h"
-#include "fuse/product.h"
+#include "contraction/product.h"
 
 namespace frit::cpu {
 

@@ -5,7 +5,7 @@
 
 #include "backend/cuda/step.h"
 #include "base/error.h"
-#include "fuse/product.h"
+#include "contraction/product.h"
 
 namespace frit::cuda {
 

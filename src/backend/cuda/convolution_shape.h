@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "fuse/product.h"
+#include "contraction/product.h"
 
 namespace frit::cuda {
 

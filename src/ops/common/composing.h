@@ -1,0 +1,38 @@
+// Small steps and checks that the families of reductions and contractions share.
+#pragma once
+
+#include <algorithm>
+
+#include "lower/operand.h"
+
+namespace frit {
+
+/// Replaces each element of `source` by a function of it.
+StageRef mapElements(const StageRef& source, const std::function<Expr(const Expr&)>& function);
+StageRef castElements(const StageRef& source, DType dtype);
+/// An element in its compute type.
+Expr loadWide(const StageRef& source, Indices position);
+/// Fails on a quantized tensor.
+StageRef plainTensor(const Operand& operand);
+/// Fails unless the operand is a tensor of a floating dtype.
+StageRef floatingTensor(const Operand& operand);
+/// Fails unless the factors of a contraction have one dtype, which is numeric.
+void requireMultipliable(const StageRef& left, const StageRef& right);
+/// Fails unless `tensor` broadcasts to `shape`.
+void requireBroadcast(const StageRef& tensor, const Shape& shape);
+/// The dtype for positions below `count`. Int32 makes faster kernels.
+DType positionType(int64_t count);
+
+/// The sizes or indices before the last `count`.
+template <class Values>
+Values dropLast(const Values& values, int64_t count) {
+  return {values.begin(), values.end() - std::min(count, std::ssize(values))};
+}
+
+template <class Values>
+Values append(Values values, const std::type_identity_t<Values>& more) {
+  values.insert(values.end(), more.begin(), more.end());
+  return values;
+}
+
+}  // namespace frit

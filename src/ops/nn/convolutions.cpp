@@ -1,0 +1,350 @@
+// Convolutions in any number of dimensions. Their indices are affine, so that a GEMM can compute them.
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "lower/lower_op.h"
+#include "lower/movement.h"
+#include "ops/common/composing.h"
+#include "ops/families.h"
+#include "ops/nn/windows.h"
+
+namespace frit {
+namespace {
+
+/// With fewer products, sums in float64 cost little beside the call. Eager's order of summing varies with the
+/// processor, and the exact sum is the nearest to all its answers.
+constexpr int64_t kMinSingleProducts = 1024;
+/// With one input channel and fewer filters a group, there is no reuse for a GEMM to gain from.
+constexpr int64_t kMinGemmFilters = 8;
+/// The CPU has a core for depthwise convolutions. It needs channels to fill its lanes, and taps to repay its
+/// copy of the image.
+constexpr int64_t kMinDepthwiseChannels = 8;
+constexpr int64_t kMaxTapsBesideCore = 9;
+
+/// The output channels as dimensions of a stage: [groups, channels in each] where both exceed 1, since a
+/// channel's group would otherwise take a division.
+struct ChannelGroups {
+  int64_t groups = 1;
+  int64_t members = 1;
+
+  bool split() const { return groups > 1 && members > 1; }
+  Shape shape() const { return split() ? Shape{groups, members} : Shape{groups * members}; }
+  // Each takes a position that starts with the batch.
+  Index group(const Indices& at) const { return groups > 1 ? at[1] : 0; }
+  Index channel(const Indices& at) const { return split() ? at[1] * members + at[2] : at[1]; }
+  Index member(const Indices& at) const { return channel(at) - group(at) * members; }
+  const Index& spatial(const Indices& at, size_t dim) const { return at[dim + (split() ? 3 : 2)]; }
+  /// The inverse: the start of the position that has this batch and channel.
+  Indices locate(const Index& batch, const Index& channel) const {
+    return split() ? Indices{batch, channel / members, channel % members} : Indices{batch, channel};
+  }
+};
+
+/// The operands of aten::convolution. `padding` may also be "same" or "valid".
+struct ConvolutionOperands {
+  Operand stride;
+  Operand padding;
+  Operand dilation;
+  int64_t groups = 1;
+  bool transposed = false;
+  Operand outputPadding = 0;
+};
+
+/// The x that makes `value * x` leave 1 modulo `modulus`. The two have no common factor.
+int64_t modularInverse(int64_t value, int64_t modulus) {
+  value %= modulus;
+  return value <= 1 ? value : (1 + modulus * (value - modularInverse(modulus, value))) / value;
+}
+
+/// One dimension of a transposed convolution. A result meets only every `period`th tap, and its *phase* is
+/// the first of those. The results of one phase are an ordinary convolution, which takes one *step* for each.
+struct Phases {
+  Phases(const Window& window, int64_t results)
+      : window(window),
+        common(std::gcd(window.stride, window.dilation)),
+        period(window.stride / common),
+        count(std::min(period, window.size)),
+        lead((count - 1) * window.dilation / window.stride),
+        steps(lead + ceilDivide(results + window.padding % window.stride, window.stride)) {}
+
+  int64_t taps() const { return ceilDivide(window.size - first, period); }
+  Index input(const Index& step, const Index& tap) const {
+    return step - lead + window.padding / window.stride - tap * (window.dilation / common);
+  }
+  Index weight(const Index& phase, const Index& tap) const { return phase + first + tap * period; }
+  /// The phase and the step of a result. The phase is too large if the result meets no tap.
+  std::pair<Index, Index> locate(const Index& result) const {
+    const Index position = result + window.padding % window.stride;
+    const Index phase =
+        position / common % period * modularInverse(window.dilation / common, period) % period;
+    return {phase + position % common * period,
+            position / window.stride + lead - phase * window.dilation / window.stride};
+  }
+
+  Window window;
+  int64_t common;
+  int64_t period;
+  int64_t first = 0;  ///< With `count`, the phases that are meant.
+  int64_t count;
+  int64_t lead;  ///< The steps before that of the first result.
+  int64_t steps;
+};
+
+class Convolution {
+ public:
+  Convolution(StageRef input, const Call& call, const ConvolutionOperands& options)
+      : isOnCpu_(call.lowering().device() == Device::CPU),
+        input_(std::move(input)),
+        weight_(call[1].tensor()),
+        bias_(call[2].isNone() ? StageRef() : call[2].tensor()) {
+    requireMultipliable(input_, weight_);
+    if (weight_.rank() < 3 || input_.rank() != weight_.rank()) {
+      fail("input {} and weight {} must have one rank, of 3 or more", str(input_.shape()),
+           str(weight_.shape()));
+    }
+    divideChannels(options.groups, options.transposed);
+    windows_ = makeWindows({weight_.shape().begin() + 2, weight_.shape().end()}, options.stride,
+                           options.padding.isString() ? 0 : options.padding, options.dilation);
+    const bool same = options.padding.isString() && options.padding.string() != "valid";
+    if (same && options.padding.string() != "same") fail("unknown padding \"{}\"", options.padding.string());
+    const Shape extra = perDimension(options.outputPadding, windows_.size(), "output padding", 0);
+    for (size_t dim = 0; dim < windows_.size(); ++dim) {
+      const int64_t extent = input_.shape()[dim + 2];
+      if (same) {
+        if (windows_[dim].stride != 1) fail("padding \"same\" needs a stride of 1");
+        windows_[dim].padding = (windows_[dim].span() - 1) / 2;
+        sizes_.push_back(extent);
+      } else {
+        sizes_.push_back(options.transposed ? grownSize(extent, windows_[dim], extra[dim])
+                                            : shrunkSize(extent, windows_[dim]));
+      }
+    }
+  }
+
+  StageRef forward() const {
+    const auto image = [&](const Indices& at, const Indices& tap) {
+      Indices source = {at[0], channels_.group(at) * depth_ + tap[0]};
+      for (size_t dim = 0; dim < windows_.size(); ++dim) {
+        source.push_back(windows_[dim].source(channels_.spatial(at, dim), tap[dim + 1]));
+      }
+      return input_.loadOr(std::move(source), 0);
+    };
+    const auto filter = [&](const Indices& at, const Indices& tap) {
+      return weight_.load(append(Indices{channels_.channel(at)}, tap));
+    };
+    const Shape shape = append(leadingSizes(), sizes_);
+    const Shape taps(weight_.shape().begin() + 1, weight_.shape().end());
+    const StageRef result = addBias(sumTaps(shape, taps, image, filter), channels_);
+    if (!channels_.split()) return result;
+    return remap(result, resultShape(), [&](const Indices& at) {
+      return append(channels_.locate(at[0], at[1]), {at.begin() + 2, at.end()});
+    });
+  }
+
+  StageRef transposed() const {
+    std::vector<Phases> phases;
+    for (size_t dim = 0; dim < windows_.size(); ++dim) phases.emplace_back(windows_[dim], sizes_[dim]);
+    const StageRef sums = sumPhases(phases, 0);
+    const StageRef interleaved = compute(resultShape(), [&](const Indices& at) {
+      Indices source = channels_.locate(at[0], at[1]);
+      Indices steps;
+      for (size_t dim = 0; dim < phases.size(); ++dim) {
+        const auto [phase, step] = phases[dim].locate(at[dim + 2]);
+        source.push_back(phase);
+        steps.push_back(step);
+      }
+      return sums.loadOr(append(std::move(source), steps), 0);
+    });
+    return addBias(asWindow(interleaved), {});
+  }
+
+ private:
+  DType wide() const { return computeType(input_.dtype()); }
+  Shape leadingSizes() const { return append(Shape{input_.size(0)}, channels_.shape()); }
+  Shape resultShape() const {
+    return append(Shape{input_.size(0), channels_.groups * channels_.members}, sizes_);
+  }
+
+  void divideChannels(int64_t groups, bool transposed) {
+    if (groups <= 0 || weight_.size(0) < groups || weight_.size(0) % groups != 0) {
+      fail("cannot split weight {} into {} groups", str(weight_.shape()), groups);
+    }
+    depth_ = transposed ? weight_.size(0) / groups : weight_.size(1);
+    channels_ = {groups, transposed ? weight_.size(1) : weight_.size(0) / groups};
+    if (input_.size(1) != depth_ * groups) {
+      fail("weight {} in {} groups needs {} channels, but the input is {}", str(weight_.shape()), groups,
+           depth_ * groups, str(input_.shape()));
+    }
+    const Shape outputs = {groups * channels_.members};
+    if (bias_ && (bias_.shape() != outputs || bias_.dtype() != input_.dtype())) {
+      fail("bias is {} {}, not {} {}", name(bias_.dtype()), str(bias_.shape()), name(input_.dtype()),
+           str(outputs));
+    }
+  }
+
+  int64_t shrunkSize(int64_t extent, const Window& window) const {
+    const int64_t travel = extent + 2 * window.padding - window.span();
+    if (travel < 0) {
+      fail("the kernel of weight {} is larger than the padded input {}", str(weight_.shape()),
+           str(input_.shape()));
+    }
+    return travel / window.stride + 1;
+  }
+
+  int64_t grownSize(int64_t extent, const Window& window, int64_t extra) const {
+    if (extra >= std::max(window.stride, window.dilation)) {
+      fail("output padding {} must be less than the stride or the dilation", extra);
+    }
+    const int64_t size =
+        numel({extent, window.stride}) - window.stride - 2 * window.padding + window.span() + extra;
+    if (size <= 0) fail("padding {} leaves no output for input {}", window.padding, str(input_.shape()));
+    return size;
+  }
+
+  /// Gives [batch, channels, phases, steps]: with the steps last, the sums are stored in long rows. From
+  /// `dim` on, the early phases may have one tap more than the rest, and then each kind has its own sums.
+  StageRef sumPhases(std::vector<Phases> phases, size_t dim) const {
+    if (dim == phases.size()) return sumEqualPhases(phases);
+    const int64_t all = phases[dim].count;
+    const int64_t longer = windows_[dim].size % all;
+    if (longer == 0) return sumPhases(phases, dim + 1);
+    phases[dim].count = longer;
+    const StageRef early = sumPhases(phases, dim + 1);
+    phases[dim].first = longer;
+    phases[dim].count = all - longer;
+    const StageRef late = sumPhases(phases, dim + 1);
+    const auto axis = static_cast<int64_t>(leadingSizes().size() + dim);
+    Shape shape = early.shape();
+    shape[axis] = all;
+    return joinByLoads({early, late}, shape, axis, wide());
+  }
+
+  StageRef sumEqualPhases(const std::vector<Phases>& phases) const {
+    Shape shape = leadingSizes();
+    Shape steps;
+    Shape taps = {depth_};
+    for (const Phases& along : phases) {
+      shape.push_back(along.count);
+      steps.push_back(along.steps);
+      taps.push_back(along.taps());
+    }
+    const auto image = [&](const Indices& at, const Indices& tap) {
+      Indices source = {at[0], channels_.group(at) * depth_ + tap[0]};
+      for (size_t dim = 0; dim < phases.size(); ++dim)
+        source.push_back(phases[dim].input(channels_.spatial(at, phases.size() + dim), tap[dim + 1]));
+      return input_.loadOr(std::move(source), 0);
+    };
+    const auto filter = [&](const Indices& at, const Indices& tap) {
+      Indices source = {channels_.group(at) * depth_ + tap[0], channels_.member(at)};
+      for (size_t dim = 0; dim < phases.size(); ++dim)
+        source.push_back(phases[dim].weight(channels_.spatial(at, dim), tap[dim + 1]));
+      return weight_.load(std::move(source));
+    };
+    return sumTaps(append(shape, steps), taps, image, filter);
+  }
+
+  /// Whether a map would be faster than a contraction.
+  bool writesOutTaps(int64_t taps) const {
+    if (depth_ != 1 || channels_.members >= kMinGemmFilters) return false;
+    const auto overlaps = [](const Window& window) { return window.size > window.stride; };
+    const auto isSparse = [](const Window& window) { return std::max(window.stride, window.dilation) > 4; };
+    const bool hasCore = isOnCpu_ && channels_.members == 1 && channels_.groups >= kMinDepthwiseChannels &&
+                         windows_.size() <= 2 && std::ranges::any_of(windows_, overlaps) &&
+                         std::ranges::none_of(windows_, isSparse);
+    return taps <= (hasCore ? kMaxTapsBesideCore : kMaxUnrolledTaps);
+  }
+
+  StageRef sumTaps(const Shape& shape, const Shape& taps, const ReduceBody& image,
+                   const ReduceBody& filter) const {
+    if (!writesOutTaps(numel(taps))) {
+      const bool exact = input_.dtype() == DType::Float32 && numel(append(shape, taps)) < kMinSingleProducts;
+      return castElements(contract(shape, taps, exact ? DType::Float64 : wide(), image, filter), wide());
+    }
+    return asWindow(compute(shape, [&](const Indices& at) {
+      // One long chain of multiply-adds would wait for its own results.
+      constexpr int64_t kChain = 9;
+      std::vector<Expr> sums(ceilDivide(numel(taps), kChain));
+      Shape tap(taps.size());
+      size_t count = 0;
+      do {
+        const Expr pixel = cast(image(at, {tap.begin(), tap.end()}), wide());
+        const Expr weight = cast(filter(at, {tap.begin(), tap.end()}), wide());
+        Expr& sum = sums[count++ / kChain];
+        sum = sum ? apply(Op::Fma, pixel, weight, sum) : pixel * weight;
+      } while (advance(tap, taps));
+      return std::accumulate(sums.begin() + 1, sums.end(), sums[0]);
+    }));
+  }
+
+  /// `channels` tells how `sums` has its channels.
+  StageRef addBias(const StageRef& sums, const ChannelGroups& channels) const {
+    if (!bias_) return castElements(sums, input_.dtype());
+    return compute(sums.shape(), [&](const Indices& at) {
+      return cast(sums.load(at) + loadWide(bias_, {channels.channel(at)}), input_.dtype());
+    });
+  }
+
+  bool isOnCpu_;
+  StageRef input_;
+  StageRef weight_;
+  StageRef bias_;      ///< May be null.
+  int64_t depth_ = 0;  ///< Input channels in each group.
+  ChannelGroups channels_;
+  std::vector<Window> windows_;
+  Shape sizes_;  ///< The result's spatial sizes.
+};
+
+StageRef convolve(const StageRef& input, const Call& call, const ConvolutionOperands& options) {
+  const Convolution convolution(input, call, options);
+  return options.transposed ? convolution.transposed() : convolution.forward();
+}
+
+/// For the ops that are named for their number of spatial dimensions, whose batch dimension is optional.
+Operand convolveIn(int64_t dimensions, const Call& call, const ConvolutionOperands& options) {
+  const StageRef input = call[0].tensor();
+  if (input.rank() == dimensions + 2) return convolve(input, call, options);
+  if (input.rank() != dimensions + 1) {
+    fail("expected an input of rank {} or {}, not {}", dimensions + 1, dimensions + 2, str(input.shape()));
+  }
+  return call.op("aten::squeeze",
+                 {convolve(call.op("aten::unsqueeze", {input, 0}).tensor(), call, options), 0});
+}
+
+}  // namespace
+
+void registerConvolutions(Registrar& ops) {
+  const auto add = [&](std::string_view op, std::string_view parameters, Lower lower) {
+    ops.add(fmt::format("aten::{}(Tensor input, Tensor weight, Tensor? bias{})", op, parameters),
+            OpClass::Contraction, std::move(lower));
+  };
+  for (const int dimensions : {1, 2}) {
+    for (const char* padding : {"int[] padding=0", "str padding='valid'"}) {
+      add(fmt::format("conv{}d", dimensions),
+          fmt::format("=None, int[] stride=1, {}, int[] dilation=1, int groups=1", padding),
+          [=](const Call& call) {
+            return convolveIn(dimensions, call, {call[3], call[4], call[5], call[6].integer()});
+          });
+    }
+  }
+  add("conv_transpose2d",
+      "=None, int[] stride=1, int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1",
+      [](const Call& call) {
+        return convolveIn(2, call, {call[3], call[4], call[7], call[6].integer(), true, call[5]});
+      });
+  add("_convolution_mode", ", int[] stride, str padding, int[] dilation, int groups", [](const Call& call) {
+    return convolve(call[0].tensor(), call, {call[3], call[4], call[5], call[6].integer()});
+  });
+
+  const std::string general =
+      ", int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups";
+  const auto lower = [](const Call& call) {
+    return convolve(call[0].tensor(), call,
+                    {call[3], call[4], call[5], call[8].integer(), call[6].boolean(), call[7]});
+  };
+  add("convolution", general, lower);
+  add("_convolution",
+      general + ", bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32=False", lower);
+}
+
+}  // namespace frit

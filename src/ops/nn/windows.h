@@ -1,0 +1,31 @@
+// What convolutions and pooling share: a window that slides along each spatial dimension.
+#pragma once
+
+#include "lower/operand.h"
+
+namespace frit {
+
+/// Windows of up to this many taps are written out, so that a kernel vectorises across its outputs.
+constexpr int64_t kMaxUnrolledTaps = 49;
+
+/// A window's movement along one dimension.
+struct Window {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t padding = 0;  ///< Before the first element.
+  int64_t dilation = 1;
+
+  /// The distance from the first tap to just past the last.
+  int64_t span() const { return (size - 1) * dilation + 1; }
+  /// Where a tap of an output's window falls in the input. It may lie in the padding.
+  Index source(const Index& output, const Index& tap) const {
+    return output * stride + tap * dilation - padding;
+  }
+};
+
+/// An option with a value for each of `count` dimensions, or one for all. None may be less than `least`.
+Shape perDimension(const Operand& option, size_t count, const char* role, int64_t least);
+std::vector<Window> makeWindows(const Shape& sizes, const Operand& stride, const Operand& padding,
+                                const Operand& dilation);
+
+}  // namespace frit

@@ -1,0 +1,166 @@
+// Ops that make a tensor from numbers. A graph runs on one device, so their device operands are ignored.
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "lower/lower_op.h"
+#include "lower/movement.h"
+#include "lower/promotion.h"
+#include "lower/strides.h"
+#include "ops/families.h"
+#include "ops/shape/views.h"
+
+namespace frit {
+namespace {
+
+constexpr std::string_view kTensorOptions =
+    "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None";
+
+StageRef filled(Shape shape, const Operand& value, DType dtype) {
+  return compute(std::move(shape), [&](const Indices&) { return fillValue(value, dtype); });
+}
+
+int64_t rangeLength(const Number& start, const Number& end, const Number& step) {
+  const bool integers = !isFloating(start.dtype) && !isFloating(end.dtype) && !isFloating(step.dtype);
+  // Exact for any two integers, which a double is not.
+  const auto wide = [&](const Number& number) {
+    return integers ? static_cast<long double>(number.integer()) : static_cast<long double>(number.real());
+  };
+  const long double length = integers ? std::ceil((wide(end) - wide(start)) / wide(step))
+                                      : std::ceil((end.real() - start.real()) / step.real());
+  const bool forwards = step.real() > 0 ? wide(start) <= wide(end) : wide(start) >= wide(end);
+  if (!forwards || !(length >= 0 && length <= kMaxElements)) {
+    fail("cannot count from {} to {} in steps of {}", start.real(), end.real(), step.real());
+  }
+  return static_cast<int64_t>(length);
+}
+
+Operand countUp(const Operand& start, const Operand& end, const Operand& step, const Operand& requested) {
+  const DType dtype = dtypeOr(requested, resultType({start, end, step}));
+  if (dtype == DType::Bool || isQuantized(dtype)) fail("cannot count in {}", name(dtype));
+  const int64_t length = rangeLength(start.number(), end.number(), step.number());
+  // Eager counts in doubles. Where whole numbers give the same values, the narrowest make the fastest kernel.
+  const auto isSmallWhole = [](double value) {
+    return value == std::trunc(value) && std::abs(value) < 1 << 30;
+  };
+  const bool small =
+      isSmallWhole(start.real()) && isSmallWhole(step.real()) && isSmallWhole(std::ceil(end.real()));
+  const DType wide = isFloating(dtype) ? DType::Float64 : DType::Int64;
+  const DType counter = small ? DType::Int32 : wide;
+  const auto passed = [&](const Number& number) {
+    return parameter(counter, convert(number.value, number.dtype, counter));
+  };
+  return compute({length}, [&](const Indices& position) {
+    return cast(passed(start.number()) + passed(step.number()) * indexValue(position[0], counter), dtype);
+  });
+}
+
+/// A number, or lists of numbers that nest evenly.
+StageRef tensorOfNumbers(const Call& call, const Operand& data) {
+  if (!data.isList()) return filled({}, data.number(), dtypeOr(call[1], resultType({data})));
+  if (data.list().empty()) return filled({0}, 0, dtypeOr(call[1], DType::Float32));
+  Operand::List rows;
+  for (const Operand& item : data.list()) rows.emplace_back(tensorOfNumbers(call, item));
+  return call.op("aten::stack", {Operand(std::move(rows))}).tensor();
+}
+
+Operand withStrides(const Call& call, const Shape& sizes, const Shape& strides, DType dtype) {
+  if (sizes.size() != strides.size() ||
+      std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) {
+    fail("sizes {} cannot have strides {}", str(sizes), str(strides));
+  }
+  return call.lowering().aliases().allocate(filled(sizes, 0, dtype), strides);
+}
+
+Operand emptyPermuted(const Call& call) {
+  const Shape sizes = call[0].integers();
+  const Shape order = distinctDims(call[1].integers(), std::ssize(sizes));
+  if (order.size() != sizes.size()) fail("{} is no order for the dimensions of {}", str(order), str(sizes));
+  Shape ranks(sizes.size());
+  for (size_t depth = 0; depth < order.size(); ++depth)
+    ranks[order[depth]] = static_cast<int64_t>(order.size() - depth);
+  numel(sizes);
+  return withStrides(call, sizes, denseStrides(sizes, ranks), dtypeOr(call[2], DType::Float32));
+}
+
+/// Registers NAME, NAME_like and new_NAME. Without a `value`, they take one as an operand.
+void registerFilled(Registrar& registrar, std::string_view name, const Operand& value) {
+  const std::string_view fill = value.isNone() ? "Scalar fill_value, " : "";
+  const size_t extra = value.isNone() ? 1 : 0;
+  const auto valueAt = [=](const Call& call, size_t position) {
+    return value.isNone() ? call[position] : value;
+  };
+  constexpr std::string_view kFormat = "MemoryFormat? memory_format=None";
+  registrar.add(
+      fmt::format("aten::{}(int[] size, {}{}, {})", name, fill, kTensorOptions, kFormat), OpClass::Creation,
+      [=](const Call& call) {
+        const DType dtype = dtypeOr(call[1 + extra], value.isNone() ? resultType({call[1]}) : DType::Float32);
+        const StageRef result = filled(call[0].integers(), valueAt(call, 1), dtype);
+        return call.lowering().aliases().allocateLike(result, result, memoryFormat(call[5 + extra]));
+      });
+  registrar.add(fmt::format("aten::{}_like(Tensor self, {}{}, {})", name, fill, kTensorOptions, kFormat),
+                OpClass::Creation, [=](const Call& call) {
+                  const StageRef self = call[0].tensor();
+                  const StageRef result =
+                      filled(self.shape(), valueAt(call, 1), dtypeOr(call[1 + extra], self.dtype()));
+                  return call.lowering().aliases().allocateLike(result, self, memoryFormat(call[5 + extra]));
+                });
+  registrar.add(fmt::format("aten::new_{}(Tensor self, int[] size, {}{})", name, fill, kTensorOptions),
+                OpClass::Creation, [=](const Call& call) {
+                  return filled(call[1].integers(), valueAt(call, 2),
+                                dtypeOr(call[2 + extra], call[0].tensor().dtype()));
+                });
+}
+
+void registerRanges(Registrar& registrar) {
+  // The options have no defaults, or the end in arange(0, 4) would pass for a dtype.
+  const auto add = [&](std::string_view bounds, size_t count) {
+    const Lower lower = [count](const Call& call) {
+      return countUp(count > 1 ? call[0] : 0, call[count > 1 ? 1 : 0], count > 2 ? call[2] : 1,
+                     call.operands().size() > count ? call[count] : Operand());
+    };
+    registrar.add(fmt::format("aten::arange({})", bounds), OpClass::Creation, lower);
+    registrar.add(
+        fmt::format("aten::arange({}, ScalarType? dtype, Layout? layout, Device? device, bool? pin_memory)",
+                    bounds),
+        OpClass::Creation, lower);
+  };
+  add("Scalar end", 1);
+  add("Scalar start, Scalar end", 2);
+  add("Scalar start, Scalar end, Scalar step", 3);
+}
+
+}  // namespace
+
+void registerCreation(Registrar& registrar) {
+  const auto add = [&](std::string_view schema, Lower lower) {
+    registrar.add(schema, OpClass::Creation, std::move(lower));
+  };
+  registerRanges(registrar);
+  registerFilled(registrar, "zeros", 0);
+  registerFilled(registrar, "ones", 1);
+  registerFilled(registrar, "full", {});
+  // Zeros cost nothing where they are overwritten whole, and keep every result repeatable.
+  registerFilled(registrar, "empty", 0);
+  add(fmt::format("aten::empty_strided(int[] size, int[] stride, {})", kTensorOptions), [](const Call& call) {
+    return withStrides(call, call[0].integers(), call[1].integers(), dtypeOr(call[2], DType::Float32));
+  });
+  add(fmt::format("aten::new_empty_strided(Tensor self, int[] size, int[] stride, {})", kTensorOptions),
+      [](const Call& call) {
+        return withStrides(call, call[1].integers(), call[2].integers(),
+                           dtypeOr(call[3], call[0].tensor().dtype()));
+      });
+  add(fmt::format("aten::empty_permuted(int[] size, int[] physical_layout, {})", kTensorOptions),
+      emptyPermuted);
+  add(fmt::format("aten::scalar_tensor(Scalar s, {})", kTensorOptions),
+      [](const Call& call) { return filled({}, call[0], dtypeOr(call[1], DType::Float32)); });
+  add("aten::tensor(Any data, ScalarType? dtype=None, Device? device=None, bool requires_grad=False)",
+      [](const Call& call) { return tensorOfNumbers(call, call[0]); });
+  add("aten::fill(Tensor self, Tensor value)", [](const Call& call) {
+    const StageRef self = call[0].tensor();
+    return call.lowering().aliases().allocateLike(filled(self.shape(), call[1], self.dtype()), self);
+  });
+  add("aten::zero(Tensor self)", [](const Call& call) { return call.op("aten::fill", {call[0], 0}); });
+}
+
+}  // namespace frit
