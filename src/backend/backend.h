@@ -17,7 +17,7 @@ struct ArgumentFacts {
 };
 
 /// All that a back end makes a plan from.
-struct Blueprint {
+struct BackendJob {
   Schedule schedule;
   Device device;
   std::vector<ArgumentFacts> arguments;
@@ -41,9 +41,9 @@ class Executable {
 class Backend {
  public:
   virtual ~Backend() = default;
-  virtual std::unique_ptr<Executable> compile(const Blueprint& blueprint) = 0;
+  virtual std::unique_ptr<Executable> compile(const BackendJob& job) = 0;
   /// The text of the kernels that `compile` would use, without their preludes.
-  virtual std::string source(const Blueprint& blueprint) = 0;
+  virtual std::string source(const BackendJob& job) = 0;
 };
 
 }  // namespace frit

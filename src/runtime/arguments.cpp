@@ -54,14 +54,14 @@ Device deviceOf(const ir::Graph& graph, Arguments inputs, Arguments outputs) {
   return bound == graph.inputs.end() ? Device::cpu() : bound->bound->device();
 }
 
-const Tensor* tensorAt(const Request& request, size_t argument) {
-  if (argument < request.inputs.size()) return Internals::tensor(request.inputs, argument);
-  return request.outputs ? Internals::tensor(*request.outputs, argument - request.inputs.size()) : nullptr;
+const Tensor* tensorAt(const CallArguments& passed, size_t argument) {
+  if (argument < passed.inputs.size()) return Internals::tensor(passed.inputs, argument);
+  return passed.outputs ? Internals::tensor(*passed.outputs, argument - passed.inputs.size()) : nullptr;
 }
 
-std::string argumentName(const Subject& subject, size_t argument) {
-  if (argument < subject.inputs.size()) return "input %" + subject.inputNames[argument];
-  return fmt::format("output {}", argument - subject.inputs.size());
+std::string argumentName(const AnnotatedGraph& annotated, size_t argument) {
+  if (argument < annotated.inputs.size()) return "input %" + annotated.inputNames[argument];
+  return fmt::format("output {}", argument - annotated.inputs.size());
 }
 
 void checkOutput(const std::string& what, const Tensor* given, const Stage& value, Device device) {
@@ -78,15 +78,15 @@ void checkOutput(const std::string& what, const Tensor* given, const Stage& valu
 }
 
 /// An output may share memory with inputs that are only read. Any other sharing has no one right answer.
-void applyOverlap(const Subject& subject, const Request& request, const Overlap& overlap,
+void applyOverlap(const AnnotatedGraph& annotated, const CallArguments& passed, const Overlap& overlap,
                   std::vector<Result>& results) {
-  const Tensor& written = *tensorAt(request, overlap.written);
-  const Tensor& other = *tensorAt(request, overlap.other);
+  const Tensor& written = *tensorAt(passed, overlap.written);
+  const Tensor& other = *tensorAt(passed, overlap.other);
   const bool bothWritten = std::ranges::find(results, overlap.other, &Result::argument) != results.end();
-  if (bothWritten || overlap.written < static_cast<int>(subject.inputs.size())) {
+  if (bothWritten || overlap.written < static_cast<int>(annotated.inputs.size())) {
     if (!shareElements(written, other)) return;
-    fail("{} is written, and overlaps {}", argumentName(subject, overlap.written),
-         argumentName(subject, overlap.other));
+    fail("{} is written, and overlaps {}", argumentName(annotated, overlap.written),
+         argumentName(annotated, overlap.other));
   }
   Result& result = *std::ranges::find(results, overlap.written, &Result::argument);
   result.overlaps.push_back(overlap.other);
@@ -98,21 +98,21 @@ void applyOverlap(const Subject& subject, const Request& request, const Overlap&
 
 }  // namespace
 
-Subject annotate(std::shared_ptr<Devices> devices, const ir::Graph& graph, Arguments inputs,
-                 Arguments outputs) {
-  Subject subject{
+AnnotatedGraph annotate(std::shared_ptr<Devices> devices, const ir::Graph& graph, Arguments inputs,
+                        Arguments outputs) {
+  AnnotatedGraph annotated{
       .devices = std::move(devices), .device = deviceOf(graph, inputs, outputs), .fusing = fuserEnabled()};
   checkCount("input", inputs.size(),
              std::ranges::count_if(graph.inputs, [](const ir::Input& input) { return !input.bound; }));
   for (const ir::Input& input : graph.inputs) {
     if (input.bound && input.bound->device().kind != Device::CPU)
-      checkDevice("constant %" + input.name, *input.bound, subject.device);
+      checkDevice("constant %" + input.name, *input.bound, annotated.device);
     if (input.bound) continue;
-    subject.inputs.push_back(
-        acceptInput(input.name, graph.values[input.value].type, kindOf(inputs, subject.inputs.size())));
-    subject.inputNames.push_back(input.name);
+    annotated.inputs.push_back(
+        acceptInput(input.name, graph.values[input.value].type, kindOf(inputs, annotated.inputs.size())));
+    annotated.inputNames.push_back(input.name);
   }
-  return subject;
+  return annotated;
 }
 
 std::vector<Argument> declaredInputs(const ir::Graph& graph) {
@@ -135,22 +135,22 @@ std::vector<Argument> declaredInputs(const ir::Graph& graph) {
   return inputs;
 }
 
-std::vector<Operand> inputOperands(const Subject& subject, Arguments inputs) {
-  checkCount("input", inputs.size(), subject.inputs.size());
+std::vector<Operand> inputOperands(const AnnotatedGraph& annotated, Arguments inputs) {
+  checkCount("input", inputs.size(), annotated.inputs.size());
   std::vector<Operand> operands;
   for (size_t position = 0; position < inputs.size(); ++position) {
-    const InputKind& expected = subject.inputs[position];
+    const InputKind& expected = annotated.inputs[position];
     const Tensor* tensor = Internals::tensor(inputs, position);
     const InputKind given = tensor != nullptr ? kindOf(inputs, position)
                                               : InputKind{scalarInput(expected, inputs, position).dtype};
     if (given.dtype != expected.dtype || given.rank != expected.rank) {
-      fail("{} is compiled as {}, but {} was given", argumentName(subject, position), describe(expected),
+      fail("{} is compiled as {}, but {} was given", argumentName(annotated, position), describe(expected),
            describe(given));
     }
     const int argument = static_cast<int>(position);
     if (tensor != nullptr) {
-      if (tensor->device() != subject.device)
-        checkDevice(argumentName(subject, position), *tensor, subject.device);
+      if (tensor->device() != annotated.device)
+        checkDevice(argumentName(annotated, position), *tensor, annotated.device);
       operands.emplace_back(
           inputStage(argument, tensor->dtype(), tensor->sizes(), tensor->strides(), tensor->quantization()));
       continue;
@@ -163,42 +163,43 @@ std::vector<Operand> inputOperands(const Subject& subject, Arguments inputs) {
   return operands;
 }
 
-std::vector<Result> bindResults(const Subject& subject, const Request& request, const Program& program) {
-  if (request.outputs) checkCount("output", request.outputs->size(), program.outputs.size());
+std::vector<Result> bindResults(const AnnotatedGraph& annotated, const CallArguments& passed,
+                                const Program& program) {
+  if (passed.outputs) checkCount("output", passed.outputs->size(), program.outputs.size());
   std::vector<Result> results;
   // Write-backs go first, so that a mutated input that is also returned is computed in place and then copied.
   for (const auto& [input, value] : program.writeBacks) {
     results.push_back({value, input->argument, input->strides, {input->argument}, {input->argument}});
   }
-  int argument = static_cast<int>(subject.inputs.size());
+  int argument = static_cast<int>(annotated.inputs.size());
   for (const StageRef& value : program.outputs) {
-    const Tensor* given = tensorAt(request, argument);
-    if (request.outputs) checkOutput(argumentName(subject, argument), given, *value, subject.device);
+    const Tensor* given = tensorAt(passed, argument);
+    if (passed.outputs) checkOutput(argumentName(annotated, argument), given, *value, annotated.device);
     results.push_back(
         {value, argument++, given != nullptr ? given->strides() : contiguousStrides(value.shape())});
   }
   for (const Result& result : results) {
-    const Tensor* tensor = tensorAt(request, result.argument);
+    const Tensor* tensor = tensorAt(passed, result.argument);
     if (tensor != nullptr && tensor->isReadOnly())
-      fail("{} is written, but it is read-only", argumentName(subject, result.argument));
+      fail("{} is written, but it is read-only", argumentName(annotated, result.argument));
     if (tensor != nullptr && repeatsElements(*tensor)) {
       fail("{} is written, and its strides {} make its elements overlap",
-           argumentName(subject, result.argument), str(tensor->strides()));
+           argumentName(annotated, result.argument), str(tensor->strides()));
     }
   }
-  for (const Overlap& overlap : request.overlaps) applyOverlap(subject, request, overlap, results);
+  for (const Overlap& overlap : passed.overlaps) applyOverlap(annotated, passed, overlap, results);
   return results;
 }
 
-std::vector<Extent> argumentExtents(const Request& request, const std::vector<Result>& results) {
-  std::vector<bool> written(request.inputs.size() + (request.outputs ? request.outputs->size() : 0));
+std::vector<Extent> argumentExtents(const CallArguments& passed, const std::vector<Result>& results) {
+  std::vector<bool> written(passed.inputs.size() + (passed.outputs ? passed.outputs->size() : 0));
   for (const Result& result : results) {
     if (result.argument < static_cast<int>(written.size())) written[result.argument] = true;
   }
   std::vector<Extent> extents;
   if (std::ranges::count(written, true) == 0) return extents;
   for (size_t argument = 0; argument < written.size(); ++argument) {
-    const Tensor* tensor = tensorAt(request, argument);
+    const Tensor* tensor = tensorAt(passed, argument);
     if (tensor == nullptr || tensor->numel() == 0) continue;
     extents.push_back({static_cast<int>(argument),
                        byteSpan(tensor->sizes(), tensor->strides(), tensor->dtype()), written[argument]});
@@ -206,14 +207,14 @@ std::vector<Extent> argumentExtents(const Request& request, const std::vector<Re
   return extents;
 }
 
-std::vector<ArgumentFacts> argumentFacts(const Subject& subject, const Request& request,
+std::vector<ArgumentFacts> argumentFacts(const AnnotatedGraph& annotated, const CallArguments& passed,
                                          const Program& program) {
-  std::vector<ArgumentFacts> facts(subject.inputs.size() + program.outputs.size());
+  std::vector<ArgumentFacts> facts(annotated.inputs.size() + program.outputs.size());
   for (size_t argument = 0; argument < facts.size(); ++argument) {
-    const Tensor* tensor = tensorAt(request, argument);
-    facts[argument].isScalar = tensor == nullptr && argument < subject.inputs.size();
+    const Tensor* tensor = tensorAt(passed, argument);
+    facts[argument].isScalar = tensor == nullptr && argument < annotated.inputs.size();
     facts[argument].isAligned =
-        subject.device.kind == Device::CUDA && (tensor == nullptr || isAligned(*tensor));
+        annotated.device.kind == Device::CUDA && (tensor == nullptr || isAligned(*tensor));
   }
   return facts;
 }

@@ -8,8 +8,8 @@
 namespace frit {
 
 /// Annotates a graph with the dtypes, ranks and device of example arguments.
-Subject annotate(std::shared_ptr<Devices> devices, const ir::Graph& graph, Arguments inputs,
-                 Arguments outputs);
+AnnotatedGraph annotate(std::shared_ptr<Devices> devices, const ir::Graph& graph, Arguments inputs,
+                        Arguments outputs);
 /// Stand-ins, without data, for the inputs of a graph whose input types are complete.
 std::vector<Argument> declaredInputs(const ir::Graph& graph);
 
@@ -20,11 +20,12 @@ inline ScalarArgument scalarInput(const InputKind& kind, Arguments inputs, size_
   return {DType::Float64, convert(given.value, given.dtype, DType::Float64)};
 }
 
-std::vector<Operand> inputOperands(const Subject& subject, Arguments inputs);
+std::vector<Operand> inputOperands(const AnnotatedGraph& annotated, Arguments inputs);
 /// The inputs that the graph mutates, and then the outputs.
-std::vector<Result> bindResults(const Subject& subject, const Request& request, const Program& program);
-std::vector<Extent> argumentExtents(const Request& request, const std::vector<Result>& results);
-std::vector<ArgumentFacts> argumentFacts(const Subject& subject, const Request& request,
+std::vector<Result> bindResults(const AnnotatedGraph& annotated, const CallArguments& passed,
+                                const Program& program);
+std::vector<Extent> argumentExtents(const CallArguments& passed, const std::vector<Result>& results);
+std::vector<ArgumentFacts> argumentFacts(const AnnotatedGraph& annotated, const CallArguments& passed,
                                          const Program& program);
 
 /// Whether a CUDA kernel may use 16-byte accesses on it.

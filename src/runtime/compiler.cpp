@@ -40,12 +40,13 @@ uint64_t gaps(const Tensor& tensor) {
   return bits;
 }
 
-Digest annotatedKey(const ir::Graph& graph, const Subject& subject, Arguments inputs, Arguments outputs) {
+Digest annotatedKey(const ir::Graph& graph, const AnnotatedGraph& annotated, Arguments inputs,
+                    Arguments outputs) {
   const Digest text = ir::fingerprint(graph);
   std::vector<int64_t> words{
-      static_cast<int64_t>(text.low), static_cast<int64_t>(text.high), registryVersion(), subject.device.kind,
-      subject.device.index,           subject.fusing ? 1 : 0};
-  for (const InputKind& kind : subject.inputs)
+      static_cast<int64_t>(text.low), static_cast<int64_t>(text.high), registryVersion(),
+      annotated.device.kind,          annotated.device.index,          annotated.fusing ? 1 : 0};
+  for (const InputKind& kind : annotated.inputs)
     words.insert(words.end(), {static_cast<int64_t>(kind.dtype), kind.rank});
   // The outputs' dtypes and ranks follow from the inputs', so contiguous outputs are as good as none.
   for (size_t argument = 0; argument < inputs.size() + outputs.size(); ++argument) {
@@ -84,13 +85,13 @@ std::shared_ptr<CompiledFusion> FusionCompiler::getOrCompile(const Graph& graph,
   const std::vector<Argument> declared =
       inputs.size() == 0 ? declaredInputs(irOf(graph)) : std::vector<Argument>();
   if (inputs.size() == 0) inputs = declared;
-  Subject subject = annotate(impl_->devices, irOf(graph), inputs, outputs);
-  const Digest key = annotatedKey(irOf(graph), subject, inputs, outputs);
+  AnnotatedGraph annotated = annotate(impl_->devices, irOf(graph), inputs, outputs);
+  const Digest key = annotatedKey(irOf(graph), annotated, inputs, outputs);
   std::shared_ptr<CompiledFusion> compiled = impl_->fusions.find(key);
   const bool isNew = !compiled;
   if (isNew) {
-    subject.graph = irOf(graph);
-    compiled = Internals::makeFusion(std::make_unique<Fusion>(std::move(subject)));
+    annotated.graph = irOf(graph);
+    compiled = Internals::makeFusion(std::make_unique<Fusion>(std::move(annotated)));
   }
   Internals::fusion(*compiled).prepare(inputs, outputs.size() > 0 ? std::optional(outputs) : std::nullopt);
   return isNew ? impl_->fusions.insert(key, std::move(compiled)) : compiled;
@@ -112,8 +113,8 @@ std::vector<TensorType> inferOutputs(const Graph& graph, Arguments inputs) {
   const std::vector<Argument> declared =
       inputs.size() == 0 ? declaredInputs(irOf(graph)) : std::vector<Argument>();
   if (inputs.size() == 0) inputs = declared;
-  const Subject subject = annotate(nullptr, irOf(graph), inputs, {});
-  const Program program = lowerGraph(irOf(graph), inputOperands(subject, inputs), subject.device.kind);
+  const AnnotatedGraph annotated = annotate(nullptr, irOf(graph), inputs, {});
+  const Program program = lowerGraph(irOf(graph), inputOperands(annotated, inputs), annotated.device.kind);
   std::vector<TensorType> types;
   types.reserve(program.outputs.size());
   for (const StageRef& output : program.outputs) types.push_back({output.dtype(), output.shape()});

@@ -76,9 +76,9 @@ std::vector<Tensor> evaluateConstants(const Program& program, const Foldable& fo
     addresses.push_back(value.data());
     values.push_back(isQuantized(stage.dtype()) ? value.withQuantization(stage->quantization) : value);
   }
-  const Blueprint blueprint{fuse(program, results, true), foldable.device,
-                            std::vector<ArgumentFacts>(values.size()), program.file, program.origins};
-  devices.backend(foldable.device).compile(blueprint)->run(addresses, nullptr);
+  const BackendJob job{fuse(program, results, true), foldable.device,
+                       std::vector<ArgumentFacts>(values.size()), program.file, program.origins};
+  devices.backend(foldable.device).compile(job)->run(addresses, nullptr);
   synchronize(foldable.device);
   return values;
 }

@@ -49,11 +49,11 @@ std::string loopText(Launch launch) {
 
 class Explainer {
  public:
-  Explainer(const Blueprint& blueprint, const std::vector<std::string>& inputNames)
-      : blueprint_(blueprint), inputNames_(inputNames) {}
+  Explainer(const BackendJob& job, const std::vector<std::string>& inputNames)
+      : job_(job), inputNames_(inputNames) {}
 
   std::string bufferName(int number) const {
-    const Buffer& buffer = blueprint_.schedule.buffers[number];
+    const Buffer& buffer = job_.schedule.buffers[number];
     if (buffer.kind != Buffer::Kind::Argument)
       return fmt::format("{}{}", buffer.tensor ? "constant" : "temporary", number);
     const int inputs = static_cast<int>(inputNames_.size());
@@ -62,7 +62,7 @@ class Explainer {
   }
 
   std::string bufferText(int number) const {
-    const Buffer& buffer = blueprint_.schedule.buffers[number];
+    const Buffer& buffer = job_.schedule.buffers[number];
     return fmt::format("{} {}{}", bufferName(number), name(buffer.dtype), str(buffer.shape));
   }
 
@@ -73,7 +73,7 @@ class Explainer {
     std::vector<std::pair<std::string, int>> counts;
     for (const int origin : origins) {
       if (origin < 0) continue;
-      std::string op = blueprint_.origins[origin].op;
+      std::string op = job_.origins[origin].op;
       if (op.starts_with("aten::")) op.erase(0, 6);
       auto entry = std::ranges::find(counts, op, &std::pair<std::string, int>::first);
       if (entry == counts.end()) entry = counts.emplace(entry, op, 0);
@@ -93,7 +93,7 @@ class Explainer {
     std::string text = fmt::format("group {}: {}\n  ops     {}\n", number, loopText(launch), ops);
     int64_t moved = 0;
     for (const Op op : {Op::Load, Op::Store}) {
-      for (const auto& [buffer, bytes] : trafficOf(blueprint_.schedule, launch, op)) {
+      for (const auto& [buffer, bytes] : trafficOf(job_.schedule, launch, op)) {
         text += fmt::format("  {} {}\n", op == Op::Load ? "reads  " : "writes ", bufferText(buffer));
         moved += bytes;
       }
@@ -102,7 +102,7 @@ class Explainer {
   }
 
  private:
-  const Blueprint& blueprint_;
+  const BackendJob& job_;
   const std::vector<std::string>& inputNames_;
 };
 
@@ -119,19 +119,19 @@ std::string dotLabel(const std::vector<std::string>& lines) {
 
 }  // namespace
 
-std::string explainGroups(const Blueprint& blueprint, const std::vector<std::string>& inputNames) {
-  const Explainer explainer(blueprint, inputNames);
-  const std::vector<Launch> kernels = blueprint.schedule.launches();
+std::string explainGroups(const BackendJob& job, const std::vector<std::string>& inputNames) {
+  const Explainer explainer(job, inputNames);
+  const std::vector<Launch> kernels = job.schedule.launches();
   std::string text = fmt::format("{} kernel{}, {} of workspace\n", kernels.size(),
-                                 kernels.size() == 1 ? "" : "s", byteText(blueprint.schedule.workspaceBytes));
+                                 kernels.size() == 1 ? "" : "s", byteText(job.schedule.workspaceBytes));
   for (size_t number = 0; number < kernels.size(); ++number)
     text += "\n" + explainer.group(kernels[number], number);
   return text;
 }
 
-std::string drawGroups(const Blueprint& blueprint, const std::vector<std::string>& inputNames) {
-  const Explainer explainer(blueprint, inputNames);
-  const Schedule& schedule = blueprint.schedule;
+std::string drawGroups(const BackendJob& job, const std::vector<std::string>& inputNames) {
+  const Explainer explainer(job, inputNames);
+  const Schedule& schedule = job.schedule;
   std::string text = "digraph groups {\n  node [fontname=Helvetica, fontsize=11, shape=plaintext];\n";
   for (int buffer = 0; buffer < static_cast<int>(schedule.buffers.size()); ++buffer) {
     if (schedule.buffers[buffer].kind == Buffer::Kind::Band) continue;

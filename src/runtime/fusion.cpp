@@ -50,7 +50,7 @@ Fusion::Call& Fusion::describeCall(Arguments inputs, std::optional<Arguments> ou
     if (const Tensor* tensor = Internals::tensor(inputs, position)) {
       call.add(*tensor);
     } else {
-      call.add(scalarInput(position < subject_.inputs.size() ? subject_.inputs[position] : InputKind{},
+      call.add(scalarInput(position < annotated_.inputs.size() ? annotated_.inputs[position] : InputKind{},
                            inputs, position));
     }
   }
@@ -73,24 +73,24 @@ Digest Fusion::planKey(Call& call, const std::vector<Overlap>& overlaps, bool wi
 }
 
 // Arguments are checked only here, when no plan has their key: a hit proves that they passed before.
-std::shared_ptr<const Plan> Fusion::findPlan(Call& call, const Request& request) {
-  if (auto known = plans_.find(planKey(call, request.overlaps, readsFloats_))) return known;
-  Blueprint blueprint;
+std::shared_ptr<const Plan> Fusion::findPlan(Call& call, const CallArguments& passed) {
+  if (auto known = plans_.find(planKey(call, passed.overlaps, readsFloats_))) return known;
+  BackendJob job;
   auto plan =
-      std::make_shared<const Plan>(makePlan(subject_, request, folded_, hasExample_ ? nullptr : &blueprint));
+      std::make_shared<const Plan>(makePlan(annotated_, passed, folded_, hasExample_ ? nullptr : &job));
   if (!hasExample_) {
     const std::lock_guard lock(exampleMutex_);
-    if (!hasExample_) example_ = std::move(blueprint);
+    if (!hasExample_) example_ = std::move(job);
     hasExample_ = true;
   }
   if (plan->readFloats) readsFloats_ = true;
-  return plans_.insert(planKey(call, request.overlaps, readsFloats_), std::move(plan));
+  return plans_.insert(planKey(call, passed.overlaps, readsFloats_), std::move(plan));
 }
 
-std::shared_ptr<const Plan> Fusion::planCall(Call& call, Request request) {
-  std::shared_ptr<const Plan> plan = findPlan(call, request);
-  if (!plan->extents.empty()) request.overlaps = findOverlaps(plan->extents, call.addresses);
-  if (!request.overlaps.empty()) plan = findPlan(call, request);
+std::shared_ptr<const Plan> Fusion::planCall(Call& call, CallArguments passed) {
+  std::shared_ptr<const Plan> plan = findPlan(call, passed);
+  if (!plan->extents.empty()) passed.overlaps = findOverlaps(plan->extents, call.addresses);
+  if (!passed.overlaps.empty()) plan = findPlan(call, passed);
   for (Counter* counter : plan->counters) ++*counter;
   return plan;
 }
@@ -110,7 +110,7 @@ std::vector<Tensor> Fusion::run(Arguments inputs, void* stream) {
   std::vector<Tensor> outputs;
   outputs.reserve(plan->outputs.size());
   for (const auto& [shape, dtype, quantization] : plan->outputs) {
-    Tensor output = allocateTensor(shape, dtype, subject_.device, stream);
+    Tensor output = allocateTensor(shape, dtype, annotated_.device, stream);
     call.addresses.push_back(output.data());
     outputs.push_back(isQuantized(dtype) ? output.withQuantization(quantization) : std::move(output));
   }
@@ -134,11 +134,11 @@ std::vector<Tensor> CompiledFusion::run(Arguments inputs, void* stream) const {
 }
 
 std::string CompiledFusion::source() const {
-  return fusion_->subject().devices->backend(fusion_->subject().device).source(fusion_->example());
+  return fusion_->annotated().devices->backend(fusion_->annotated().device).source(fusion_->example());
 }
 
 std::string CompiledFusion::explain() const {
-  return explainGroups(fusion_->example(), fusion_->subject().inputNames);
+  return explainGroups(fusion_->example(), fusion_->annotated().inputNames);
 }
 
 }  // namespace frit

@@ -11,16 +11,16 @@ namespace frit {
 
 class Fusion {
  public:
-  explicit Fusion(Subject subject) : subject_(std::move(subject)) {}
+  explicit Fusion(AnnotatedGraph annotated) : annotated_(std::move(annotated)) {}
 
   /// Plans and compiles for example arguments.
   void prepare(Arguments inputs, std::optional<Arguments> outputs);
   void launch(Arguments inputs, Arguments outputs, void* stream);
   std::vector<Tensor> run(Arguments inputs, void* stream);
 
-  const Subject& subject() const { return subject_; }
+  const AnnotatedGraph& annotated() const { return annotated_; }
   /// Of the first plan.
-  const Blueprint& example() const { return example_; }
+  const BackendJob& example() const { return example_; }
 
  private:
   struct Call;
@@ -28,16 +28,16 @@ class Fusion {
 
   Call& describeCall(Arguments inputs, std::optional<Arguments> outputs) const;
   Digest planKey(Call& call, const std::vector<Overlap>& overlaps, bool withFloats) const;
-  std::shared_ptr<const Plan> findPlan(Call& call, const Request& request);
-  std::shared_ptr<const Plan> planCall(Call& call, Request request);
+  std::shared_ptr<const Plan> findPlan(Call& call, const CallArguments& passed);
+  std::shared_ptr<const Plan> planCall(Call& call, CallArguments passed);
 
-  Subject subject_;
+  AnnotatedGraph annotated_;
   LruCache<const Plan> plans_{kMaxPlans};
   FoldedConstants folded_;
   std::atomic<bool> readsFloats_ = false;  ///< Some plan depended on a float input, so keys now hold those.
   std::atomic<bool> hasExample_ = false;
   BriefMutex exampleMutex_;
-  Blueprint example_;
+  BackendJob example_;
 };
 
 }  // namespace frit

@@ -33,20 +33,20 @@ Inspection inspect(const FusionCompiler& compiler, const Graph& graph, Arguments
                    const std::string& arch) {
   const std::vector<Argument> examples =
       inputs.size() > 0 ? relabel(inputs, device) : relabel(declaredInputs(irOf(graph)), device);
-  Subject subject = annotate(Internals::devices(compiler), irOf(graph), examples, {});
-  subject.graph = irOf(graph);
-  subject.device = device;
+  AnnotatedGraph annotated = annotate(Internals::devices(compiler), irOf(graph), examples, {});
+  annotated.graph = irOf(graph);
+  annotated.device = device;
   FoldedConstants folded;
-  Blueprint blueprint;
-  makePlan(subject, {examples}, folded, &blueprint, false);
+  BackendJob job;
+  makePlan(annotated, {examples}, folded, &job, false);
 
-  Backend& backend = subject.devices->backend(device, arch);
-  if (!arch.empty()) backend.compile(blueprint);
-  return {.groups = explainGroups(blueprint, subject.inputNames),
-          .source = backend.source(blueprint),
-          .dot = drawGroups(blueprint, subject.inputNames),
-          .kernels = static_cast<int64_t>(blueprint.schedule.kernels.size()),
-          .workspaceBytes = blueprint.schedule.workspaceBytes};
+  Backend& backend = annotated.devices->backend(device, arch);
+  if (!arch.empty()) backend.compile(job);
+  return {.groups = explainGroups(job, annotated.inputNames),
+          .source = backend.source(job),
+          .dot = drawGroups(job, annotated.inputNames),
+          .kernels = static_cast<int64_t>(job.schedule.kernels.size()),
+          .workspaceBytes = job.schedule.workspaceBytes};
 }
 
 std::string describeToolchain(const FusionCompiler& compiler) {

@@ -17,7 +17,7 @@ struct InputKind {
 };
 
 /// All that the plans of one annotated graph have in common.
-struct Subject {
+struct AnnotatedGraph {
   std::shared_ptr<Devices> devices;
   ir::Graph graph;
   std::vector<std::string> inputNames;
@@ -27,7 +27,7 @@ struct Subject {
 };
 
 /// The arguments that a plan is for. Planning reads none of the tensors' elements.
-struct Request {
+struct CallArguments {
   Arguments inputs;
   std::optional<Arguments> outputs;  ///< Empty if the call allocates them.
   std::vector<Overlap> overlaps;
@@ -48,9 +48,9 @@ struct Plan {
   std::vector<std::shared_ptr<const Tensor>> constants;
 };
 
-/// Runs the whole pipeline. With `blueprint` it also hands over what the kernels were made from. If not
+/// Runs the whole pipeline. With `job` it also hands over what the kernels were made from. If not
 /// `compiles`, the plan has no executable.
-Plan makePlan(const Subject& subject, const Request& request, FoldedConstants& folded, Blueprint* blueprint,
-              bool compiles = true);
+Plan makePlan(const AnnotatedGraph& annotated, const CallArguments& passed, FoldedConstants& folded,
+              BackendJob* job, bool compiles = true);
 
 }  // namespace frit

@@ -96,21 +96,20 @@ class AttentionStep : public Step {
         keys_(rows.extents.back()),
         bandRows_(chooseBandRows(queries_, keys_)),
         tasks_(rows.parallelSize() / queries_ * ceilDivide(queries_, bandRows_)),
-        baseCount_(kFirstArgumentBase + context.blueprint.arguments.size()),
+        baseCount_(kFirstArgumentBase + context.job.arguments.size()),
         parallel_(numel(attention.scores.extents) + numel(attention.values.extents) >= kMinParallelProducts),
         dtype_(attention.values.dtype),
         scores_(attention.scores, blockingOf(attention.scores, context.target), context),
         weights_(rows, rowLayout(rows, bandRows_), context),
         values_(attention.values, blockingOf(attention.values, context.target), context) {
     for (const int band : {0, 1})
-      rowBytes_.at(band) =
-          keys_ * elementSize(context.blueprint.schedule.buffers[attention.handed.at(band)].dtype);
+      rowBytes_.at(band) = keys_ * elementSize(context.job.schedule.buffers[attention.handed.at(band)].dtype);
     const std::array sizes{bandRows_ * rowBytes_[0], bandRows_ * rowBytes_[1], scores_.panelBytes(),
                            values_.panelBytes(), std::max(scores_.scratchBytes(), values_.scratchBytes())};
     for (size_t part = 0; part < sizes.size(); ++part)
       starts_.at(part + 1) = starts_.at(part) + roundUp(sizes.at(part), 64);
     if (keys_ < kMinProbedRow || values_.blocking.dots || !maySkipMasked(attention, rows)) return;
-    const DType stored = context.blueprint.schedule.buffers[attention.handed[0]].dtype;
+    const DType stored = context.job.schedule.buffers[attention.handed[0]].dtype;
     masked_.resize(kProbedKeys * elementSize(stored));
     for (int64_t key = 0; key < kProbedKeys; ++key) writeElement(masked_.data(), stored, key, lowest(stored));
   }

@@ -30,8 +30,7 @@ std::unique_ptr<Step> makeStep(Launch launch, StepContext& context) {
 
 Steps makeSteps(StepContext& context) {
   Steps steps;
-  for (const Launch launch : context.blueprint.schedule.launches())
-    steps.push_back(makeStep(launch, context));
+  for (const Launch launch : context.job.schedule.launches()) steps.push_back(makeStep(launch, context));
   return steps;
 }
 
@@ -66,15 +65,15 @@ class CpuBackend : public Backend {
  public:
   explicit CpuBackend(const HostCompiler& compiler) : compiler_(compiler) {}
 
-  std::unique_ptr<Executable> compile(const Blueprint& blueprint) override {
-    StepContext context{blueprint, compiler_.target()};
+  std::unique_ptr<Executable> compile(const BackendJob& job) override {
+    StepContext context{job, compiler_.target()};
     Steps steps = makeSteps(context);
     load(context.requests);
-    return std::make_unique<CpuExecutable>(std::move(steps), blueprint.schedule, context.extraWorkspaceBytes);
+    return std::make_unique<CpuExecutable>(std::move(steps), job.schedule, context.extraWorkspaceBytes);
   }
 
-  std::string source(const Blueprint& blueprint) override {
-    StepContext context{blueprint, compiler_.target()};
+  std::string source(const BackendJob& job) override {
+    StepContext context{job, compiler_.target()};
     const Steps steps = makeSteps(context);
     std::unordered_set<Digest, DigestHash> printed;
     std::string text;

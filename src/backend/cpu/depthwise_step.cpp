@@ -124,8 +124,8 @@ class DepthwiseStep : public Step {
   DepthwiseStep(const Depthwise& convolution, const Product& pixels, StepContext& context)
       : down_(convolution.down),
         across_(convolution.across),
-        filter_(convolution.product, convolution.product.factors[0], context.blueprint.schedule),
-        image_(pixels, pixels.factors[1], context.blueprint.schedule),
+        filter_(convolution.product, convolution.product.factors[0], context.job.schedule),
+        image_(pixels, pixels.factors[1], context.job.schedule),
         images_(pixels.count(pixels.batch)),
         channels_(pixels.count(pixels.factors[1].axes)),
         parallel_(numel(convolution.product.extents) >= kMinParallelProducts),

@@ -36,8 +36,8 @@ Gemm::Gemm(const Product& product, const Blocking& blocking, StepContext& contex
       columns{0, product.count(product.factors[1].axes)},
       depth{0, product.count(product.depth)},
       elementBytes_(elementSize(product.dtype)),
-      left_(product, product.factors[0], context.blueprint.schedule),
-      right_(product, product.factors[1], context.blueprint.schedule),
+      left_(product, product.factors[0], context.job.schedule),
+      right_(product, product.factors[1], context.job.schedule),
       sumBytes_(roundUp(roundUp(blocking.rows, kTileRows) * sumStride() * elementBytes_, 64)),
       blockBytes_(roundUp(blocking.columns * rowStride() * elementBytes_, 64)),
       rightBytes_(blockBytes_ * (blocking.keeps ? ceilDivide(depth.size(), blocking.depth) : 1)) {

@@ -59,7 +59,7 @@ class GemmStep : public Step {
  public:
   GemmStep(const Product& product, bool parallel, StepContext& context)
       : gemm_(product, chooseBlocking(product, context.target, parallel ? threadCount() : 1), context),
-        panels_(findPanels(product, gemm_.blocking, context.blueprint.schedule)),
+        panels_(findPanels(product, gemm_.blocking, context.job.schedule)),
         parallel_(parallel) {}
 
   void run(char* const* bases) const override {

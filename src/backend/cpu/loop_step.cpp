@@ -58,9 +58,9 @@ Slot slotOf(const Schedule& schedule, const Form& form, DType dtype) {
 
 LoopStep::LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext& context)
     : axes_(choice.axes) {
-  const Blueprint& blueprint = context.blueprint;
+  const BackendJob& job = context.job;
   const Tuning& tuning = choice.tuning;
-  describeMemory(kernel, choice, blueprint.schedule);
+  describeMemory(kernel, choice, job.schedule);
   chooseTiles(kernel, choice);
   chooseChunks(kernel, choice);
 
@@ -86,17 +86,16 @@ LoopStep::LoopStep(const FusedKernel& kernel, const Choice& choice, StepContext&
   phases_.emplace_back(static_cast<int64_t>(phases_.size()) * tasks, endsWithLoop ? tasks : tiles);
   if (tuning.splits) {
     const int64_t cells = params_.planes.count * params_.rows * ceilDivide(params_.width, tuning.lanes);
-    params_.sharedOffset = blueprint.schedule.workspaceBytes;
+    params_.sharedOffset = job.schedule.workspaceBytes;
     context.extraWorkspaceBytes = std::max(
         context.extraWorkspaceBytes, cells * passes.reductions * params_.chunks * context.target.vectorBytes);
   }
 
   parallel_ = numel(kernel.extents) / tuning.lanes * costOf(kernel.code) >= kMinParallelWork;
-  for (const Failure& failure : kernel.failures) failures_.push_back(blueprint.describe(failure));
+  for (const Failure& failure : kernel.failures) failures_.push_back(job.describe(failure));
   context.requests.push_back(
       {keyOf(kernel.code, tuning),
-       [code = kernel.code, tuning, &blueprint] { return printKernel(code, tuning, blueprint.origins); },
-       &function_});
+       [code = kernel.code, tuning, &job] { return printKernel(code, tuning, job.origins); }, &function_});
 }
 
 void LoopStep::describeMemory(const FusedKernel& kernel, const Choice& choice, const Schedule& schedule) {

@@ -19,7 +19,7 @@ struct KernelRequest {
 
 /// What the steps of one plan are made from, and what they ask for.
 struct StepContext {
-  const Blueprint& blueprint;
+  const BackendJob& job;
   const HostTarget& target;
   std::vector<KernelRequest> requests;
   /// The most that any step needs after the schedule's own workspace.

@@ -32,7 +32,7 @@ TileKernel::TileKernel(const FusedKernel& kernel, const Layout& layout, StepCont
       tileStrides_(layout.tileStrides),
       transposed_(layout.transposed),
       elementBytes_(kernel.forms.size(), 1) {
-  const Schedule& schedule = context.blueprint.schedule;
+  const Schedule& schedule = context.job.schedule;
   for (const Instruction& instruction : kernel.code) {
     if (!instruction.isAccess()) continue;
     const int slot = instruction.slot;

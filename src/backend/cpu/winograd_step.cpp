@@ -112,8 +112,8 @@ class WinogradStep : public Step {
  public:
   WinogradStep(const Product& product, const Geometry& geometry, StepContext& context)
       : geometry_(geometry),
-        weights_(product, product.factors[0], context.blueprint.schedule),
-        image_(product, product.factors[1], context.blueprint.schedule),
+        weights_(product, product.factors[0], context.job.schedule),
+        image_(product, product.factors[1], context.job.schedule),
         storedBytes_(elementSize(product.factors[0].dtype)),
         bytes_(elementSize(product.dtype)),
         lanes_(context.target.vectorBytes / bytes_),

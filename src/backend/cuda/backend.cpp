@@ -57,16 +57,16 @@ class CudaBackend : public Backend {
   CudaBackend(const Config& config, Gpu* gpu, int arch, int driverVersion)
       : gpu_(gpu), compiler_(config, arch, driverVersion) {}
 
-  std::unique_ptr<Executable> compile(const Blueprint& blueprint) override {
+  std::unique_ptr<Executable> compile(const BackendJob& job) override {
     Constants constants;
-    StepContext context = makeSteps(blueprint, constants);
+    StepContext context = makeSteps(job, constants);
     load(context.requests);
     return std::make_unique<CudaExecutable>(context, std::move(constants));
   }
 
-  std::string source(const Blueprint& blueprint) override {
+  std::string source(const BackendJob& job) override {
     Constants constants;
-    const StepContext context = makeSteps(blueprint, constants);
+    const StepContext context = makeSteps(job, constants);
     std::unordered_set<Digest, DigestHash> printed;
     std::string text;
     for (const KernelRequest& request : context.requests) {
@@ -88,9 +88,9 @@ class CudaBackend : public Backend {
   }
 
  private:
-  StepContext makeSteps(const Blueprint& blueprint, Constants& constants) {
+  StepContext makeSteps(const BackendJob& job, Constants& constants) {
     std::vector<Address> addresses;
-    for (const Buffer& buffer : blueprint.schedule.buffers) {
+    for (const Buffer& buffer : job.schedule.buffers) {
       if (buffer.tensor) {
         constants.push_back(resident(buffer));
         addresses.push_back({0, reinterpret_cast<intptr_t>(constants.back()->data())});
@@ -100,8 +100,8 @@ class CudaBackend : public Backend {
         addresses.push_back({kFirstArgumentBase + buffer.argument, 0});
       }
     }
-    StepContext context(blueprint, gpu_, std::move(addresses));
-    for (const FusedKernel& kernel : blueprint.schedule.kernels) {
+    StepContext context(job, gpu_, std::move(addresses));
+    for (const FusedKernel& kernel : job.schedule.kernels) {
       if (!addLibrarySteps(kernel, context)) addKernelStep(kernel, context);
       context.releaseScratch();
     }

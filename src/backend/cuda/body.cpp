@@ -20,7 +20,7 @@ ValueNumber beforeRounding(const Kernel& code, const Instruction& store) {
 
 BodyPrinter::BodyPrinter(const FusedKernel& kernel, const Tuning& tuning, const StepContext& context,
                          Params& params)
-    : Printer(kernel.code, std::vector<bool>(kernel.code.size()), context.blueprint.origins),
+    : Printer(kernel.code, std::vector<bool>(kernel.code.size()), context.job.origins),
       kernel_(kernel),
       tuning_(tuning),
       context_(context),
@@ -125,7 +125,7 @@ std::string BodyPrinter::check(ValueNumber value, const std::string& condition) 
   const int slot = kernel_.code[value].slot;
   FailureReport report;
   if (context_.gpu != nullptr)
-    report = failureReport(context_.gpu->index(), context_.blueprint.describe(kernel_.failures[slot]));
+    report = failureReport(context_.gpu->index(), context_.job.describe(kernel_.failures[slot]));
   const std::string flag = params_.pointer("int", "failure", {.offset = report.flag});
   const std::string code = params_.number("int", fmt::format("code{}", slot), report.code);
   return fmt::format("if (!{}{}{}) *{} = {};\n", name(ok), guard < 0 ? "" : " && " + name(guard),

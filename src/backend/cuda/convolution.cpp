@@ -134,7 +134,7 @@ Address packedFactor(const Form& first, DType from, int64_t count, DType to, Ste
 }  // namespace
 
 std::optional<Form> addConvolutionStep(const Product& product, StepContext& context) {
-  const std::optional<ConvolutionShape> shape = findConvolution(product, context.blueprint.schedule);
+  const std::optional<ConvolutionShape> shape = findConvolution(product, context.job.schedule);
   if (!shape || shape->sumSizes[2] * shape->sumSizes[3] == 1) return std::nullopt;
   // This is a matrix product that was too thin for cuBLASLt.
   if (shape->filterSizes[2] * shape->filterSizes[3] * shape->stride[0] * shape->stride[1] == 1)

@@ -293,7 +293,7 @@ std::optional<Form> addMatmulStep(Product product, bool mayUnfold, StepContext& 
   auto& [left, right] = product.factors;
   // The left factor has the rows, which should be the axis that the output is contiguous along.
   if (left.form.strides[product.epilogue.parallelAxes - 1] == 0) std::swap(left, right);
-  std::optional<Product> dense = withMatrices(product, mayUnfold, context.blueprint.schedule);
+  std::optional<Product> dense = withMatrices(product, mayUnfold, context.job.schedule);
   const Cublas* cublas = dense ? libraryFor<Cublas>(*context.gpu) : nullptr;
   if (cublas == nullptr) return std::nullopt;
   for (Factor& factor : dense->factors) {

@@ -14,11 +14,11 @@ void launch(const Function& function, const Grid& grid, const void* params, CUst
              "launch a kernel");
 }
 
-StepContext::StepContext(const Blueprint& blueprint, Gpu* gpu, std::vector<Address> buffers)
-    : blueprint(blueprint),
+StepContext::StepContext(const BackendJob& job, Gpu* gpu, std::vector<Address> buffers)
+    : job(job),
       gpu(gpu),
       buffers_(std::move(buffers)),
-      scratchEnd_(blueprint.schedule.workspaceBytes),
+      scratchEnd_(job.schedule.workspaceBytes),
       workspaceBytes_(scratchEnd_) {}
 
 Address StepContext::addressOf(const Form& form, DType dtype) const {
@@ -27,14 +27,13 @@ Address StepContext::addressOf(const Form& form, DType dtype) const {
 
 int64_t StepContext::alignmentOf(const Form& form, DType dtype) const {
   const auto [base, offset] = addressOf(form, dtype);
-  const bool isAligned =
-      base < kFirstArgumentBase || blueprint.arguments[base - kFirstArgumentBase].isAligned;
+  const bool isAligned = base < kFirstArgumentBase || job.arguments[base - kFirstArgumentBase].isAligned;
   return std::gcd(isAligned ? 16 : elementSize(dtype), offset);
 }
 
 bool StepContext::isScalar(const Form& form) const {
   const int base = buffers_[form.buffer].base;
-  return base >= kFirstArgumentBase && blueprint.arguments[base - kFirstArgumentBase].isScalar;
+  return base >= kFirstArgumentBase && job.arguments[base - kFirstArgumentBase].isScalar;
 }
 
 int StepContext::addScratch(int64_t bytes) {

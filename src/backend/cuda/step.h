@@ -45,7 +45,7 @@ struct KernelRequest {
 class StepContext {
  public:
   /// Without a GPU the steps can be printed and compiled, but not run. `buffers` has each buffer's address.
-  StepContext(const Blueprint& blueprint, Gpu* gpu, std::vector<Address> buffers);
+  StepContext(const BackendJob& job, Gpu* gpu, std::vector<Address> buffers);
 
   Address addressOf(const Form& form, DType dtype) const;
   /// The largest power of two, up to 16, that divides the address in every call.
@@ -55,12 +55,12 @@ class StepContext {
 
   /// A buffer in the workspace that lasts until `releaseScratch`. Forms can name it.
   int addScratch(int64_t bytes);
-  bool isScratch(int buffer) const { return buffer >= std::ssize(blueprint.schedule.buffers); }
+  bool isScratch(int buffer) const { return buffer >= std::ssize(job.schedule.buffers); }
   Address addressOf(int buffer) const { return buffers_[buffer]; }
-  void releaseScratch() { scratchEnd_ = blueprint.schedule.workspaceBytes; }
+  void releaseScratch() { scratchEnd_ = job.schedule.workspaceBytes; }
   int64_t workspaceBytes() const { return workspaceBytes_; }
 
-  const Blueprint& blueprint;
+  const BackendJob& job;
   Gpu* gpu;
   Steps steps;
   std::vector<KernelRequest> requests;
