@@ -318,7 +318,7 @@ void registerConvolutions(Registrar& ops) {
     ops.add(fmt::format("aten::{}(Tensor input, Tensor weight, Tensor? bias{})", op, parameters),
             OpClass::Contraction, std::move(lower));
   };
-  for (const int dimensions : {1, 2}) {
+  for (const int dimensions : {1, 2, 3}) {
     for (const char* padding : {"int[] padding=0", "str padding='valid'"}) {
       add(fmt::format("conv{}d", dimensions),
           fmt::format("=None, int[] stride=1, {}, int[] dilation=1, int groups=1", padding),
@@ -326,12 +326,12 @@ void registerConvolutions(Registrar& ops) {
             return convolveIn(dimensions, call, {call[3], call[4], call[5], call[6].integer()});
           });
     }
+    add(fmt::format("conv_transpose{}d", dimensions),
+        "=None, int[] stride=1, int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1",
+        [=](const Call& call) {
+          return convolveIn(dimensions, call, {call[3], call[4], call[7], call[6].integer(), true, call[5]});
+        });
   }
-  add("conv_transpose2d",
-      "=None, int[] stride=1, int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1",
-      [](const Call& call) {
-        return convolveIn(2, call, {call[3], call[4], call[7], call[6].integer(), true, call[5]});
-      });
   add("_convolution_mode", ", int[] stride, str padding, int[] dilation, int groups", [](const Call& call) {
     return convolve(call[0].tensor(), call, {call[3], call[4], call[5], call[6].integer()});
   });
