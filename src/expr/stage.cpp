@@ -19,16 +19,19 @@ StageRef finishStage(Stage stage) {
   return StageRef(std::move(stage));
 }
 
+Op combineIn(DType dtype, Op combine) {
+  if (dtype != DType::Bool) return combine;
+  return combine == Op::Add || combine == Op::Max || combine == Op::Or ? Op::Or : Op::And;
+}
+
 Stage reduction(const Shape& shape, const Shape& extents, Op combine, DType dtype, const ReduceBody& body) {
-  if (dtype == DType::Bool)
-    combine = combine == Op::Add || combine == Op::Max || combine == Op::Or ? Op::Or : Op::And;
   if (dtype != computeType(dtype))
     fail("cannot reduce in {}: cast to {} first", name(dtype), name(computeType(dtype)));
   return {.kind = Stage::Kind::Reduce,
           .shape = shape,
           .domain = joinShapes(shape, extents),
           .body = cast(body(variables(shape), variables(extents, static_cast<int>(shape.size()))), dtype),
-          .combine = combine};
+          .combine = combineIn(dtype, combine)};
 }
 
 Expr carryOf(const Expr& initial) { return makeExpr({.op = Op::Carry, .dtype = initial.dtype()}); }
@@ -131,7 +134,7 @@ StageRef scan(Shape shape, int axis, DType dtype, const Expr& initial,
 }
 
 StageRef update(const StageRef& base, Shape domain, const std::function<Indices(const Indices&)>& target,
-                const ComputeBody& value, bool accumulate) {
+                const ComputeBody& value, bool accumulate, Op combine) {
   if (numel(domain) == 0) return base;
   const Indices position = variables(domain);
   const bool unspecified = base->kind == Stage::Kind::Update && !base->body;
@@ -141,6 +144,7 @@ StageRef update(const StageRef& base, Shape domain, const std::function<Indices(
               .shape = base.shape(),
               .domain = std::move(domain),
               .body = cast(value(position), base.dtype()),
+              .combine = combineIn(base.dtype(), combine),
               .base = unspecified && !accumulate ? nullptr : base.stage(),
               .target = target(position),
               .accumulate = accumulate};

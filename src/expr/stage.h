@@ -39,13 +39,13 @@ struct Stage {
   Shape strides;      ///< Input and Constant: as in memory. Otherwise a preferred layout, or empty.
   std::optional<Tensor> tensor;       ///< Constant.
   bool window = false;                ///< Compute: see asWindow.
-  Op combine = Op::Add;               ///< Reduce.
+  Op combine = Op::Add;               ///< Reduce, and an Update that accumulates.
   bool contraction = false;           ///< Reduce: a sum of products of two loads, which a GEMM can compute.
   Expr initial;                       ///< Fold and Scan. In `body`, a Carry node is the value so far.
   int axis = 0;                       ///< Scan.
   std::shared_ptr<const Stage> base;  ///< Update. If null, elements are unspecified until they are written.
   Indices target;                     ///< Update. Only indices that depend on data may repeat a position.
-  bool accumulate = false;            ///< Update: add to the element instead of replacing it.
+  bool accumulate = false;            ///< Update: combine with the element instead of replacing it.
 
   // Set by Program::add.
   mutable int id = -1;      ///< The position in Program::stages of this stage, or of an equal one.
@@ -109,7 +109,7 @@ StageRef scan(Shape shape, int axis, DType dtype, const Expr& initial,
               const std::function<Expr(const Expr& carry, const Indices& position)>& step);
 /// Writes value(d) at target(d) in a new version of `base`. It runs in place if nothing needs the old one.
 StageRef update(const StageRef& base, Shape domain, const std::function<Indices(const Indices&)>& target,
-                const ComputeBody& value, bool accumulate = false);
+                const ComputeBody& value, bool accumulate = false, Op combine = Op::Add);
 /// A tensor of unspecified elements, to be the base of updates that write them all.
 StageRef uninitialized(Shape shape, DType dtype);
 /// The same integers, as a tensor of a quantized dtype, or of a plain one again.

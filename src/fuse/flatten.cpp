@@ -94,8 +94,7 @@ class Flattener {
     if (stage.accumulate) {
       const DType wide = computeType(dtype);
       const ValueNumber old = converted(access(instruction, stage.id, indices), wide);
-      value = converted(
-          writer_.apply(wide == DType::Bool ? Op::Or : Op::Add, wide, old, converted(value, wide)), dtype);
+      value = converted(writer_.apply(stage.combine, wide, old, converted(value, wide)), dtype);
     }
     instruction.op = Op::Store;
     instruction.operands[2] = value;

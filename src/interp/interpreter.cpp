@@ -140,8 +140,7 @@ void evaluatePoints(const Stage& stage, PointEvaluator& evaluator, const Tensor&
       offset = *target;
     }
     if (stage.accumulate) {
-      const Op add = dtype == DType::Bool ? Op::Or : Op::Add;
-      value = evaluate(add, computeType(dtype), readElement(result.data(), dtype, offset), value);
+      value = evaluate(stage.combine, computeType(dtype), readElement(result.data(), dtype, offset), value);
       value = convert(value, computeType(dtype), dtype);
     }
     writeElement(result.data(), dtype, offset++, value);

@@ -205,7 +205,7 @@ StageRef Aliases::write(const StageRef& tensor, StageRef value, bool uniform) {
     // left stale, and reads the new version if it is used again.
     base.latest = update(
         base.latest, value->domain, [&](const Indices&) { return substitute(view.map, value->target); },
-        [&](const Indices&) { return value->body; }, value->accumulate);
+        [&](const Indices&) { return value->body; }, value->accumulate, value->combine);
     return base.latest;
   } else {
     base.latest = update(
