@@ -96,7 +96,8 @@ void Program::fold(int id, const Tensor& value) {
 
 std::string locate(const std::string& file, const std::vector<Origin>& origins, int origin) {
   if (origin < 0) return "the graph";
-  const auto& [op, line] = origins.at(origin);
+  const auto& [op, line, label] = origins.at(origin);
+  if (!label.empty()) return label;
   if (line == 0) return op;
   return file.empty() ? fmt::format("{} (line {})", op, line) : fmt::format("{} ({}:{})", op, file, line);
 }

@@ -14,6 +14,7 @@ namespace frit {
 struct Origin {
   std::string op;  ///< Such as "aten::add".
   int line = 0;
+  std::string label;  ///< If set, messages give this instead.
 };
 
 /// As "aten::add (graph.ir:7)".

@@ -51,6 +51,9 @@ struct Stage {
   mutable int id = -1;      ///< The position in Program::stages of this stage, or of an equal one.
   mutable int origin = -1;  ///< The position in Program::origins of the op that made it.
   mutable Digest digest;    ///< Of its definition and all that it reads.
+
+  /// Its elements, once they have been worked out while planning: see lower/known.h.
+  mutable std::shared_ptr<const std::vector<Scalar>> known;
 };
 
 /// A handle on a stage: the tensor type that ops are lowered with. A default StageRef is null.

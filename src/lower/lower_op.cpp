@@ -140,10 +140,10 @@ Operand Lowering::applyInPlace(std::string_view name, Operand::List operands) {
   return aliases_.current(self);
 }
 
-void Lowering::commit(const Operand& result, const std::string& op, int line) {
+void Lowering::commit(const Operand& result, const std::string& op, int line, const std::string& label) {
   gatherTensors(result, uncommitted_);
   if (uncommitted_.empty()) return;
-  program_.origins.push_back({op, line});
+  program_.origins.push_back({op, line, label});
   for (const StageRef& stage : uncommitted_)
     program_.add(stage, static_cast<int>(program_.origins.size()) - 1);
   uncommitted_.clear();

@@ -24,7 +24,7 @@ class Lowering {
   bool knows(std::string_view name) const;
   Operand apply(std::string_view name, Operand::List operands);
   /// Adds the tensors in `result`, and what has been written since the last time, to the program.
-  void commit(const Operand& result, const std::string& op, int line);
+  void commit(const Operand& result, const std::string& op, int line, const std::string& label = {});
 
   Device::Kind device() const { return device_; }
   Aliases& aliases() { return aliases_; }

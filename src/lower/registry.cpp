@@ -89,7 +89,10 @@ OpListing OpTable::describe(std::string_view name) const {
 std::vector<OpListing> OpTable::list() const {
   std::vector<OpListing> listings;
   listings.reserve(entries_.size());
-  for (const auto& [name, entry] : entries_) listings.push_back(describe(name));
+  for (const auto& [name, entry] : entries_) {
+    // These are between the ONNX importer and the lowering, and are promised to nobody.
+    if (!name.starts_with("onnx::")) listings.push_back(describe(name));
+  }
   std::ranges::sort(listings, {}, &OpListing::name);
   return listings;
 }
