@@ -22,8 +22,21 @@ ALLOWED: dict[str, set[str]] = {
     "jit": set(),
     "backend": {"expr", "fuse", "contraction", "emit", "jit"},
     "loopnest": {"expr", "interp", "emit"},
-    "runtime": {"graph", "expr", "lower", "interp", "fuse", "contraction", "emit", "jit", "backend", "loopnest"},
+    "runtime": {
+        "graph",
+        "expr",
+        "lower",
+        "interp",
+        "fuse",
+        "contraction",
+        "emit",
+        "jit",
+        "backend",
+        "loopnest",
+    },
     "io": set(),
+    "onnx": {"graph"},
+    "load": {"graph", "io", "onnx"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
 
@@ -38,6 +51,8 @@ def objection(source: Path, bracket: str, header: str) -> str | None:
         return None
     folder = source.parts[1]
     if folder == "python":
+        if source.name == "onnx.cpp" and target == "onnx":
+            return None  # a session tells what the model says of its inputs and outputs
         return "the binding uses only the public headers" if target in ALLOWED else None
     if folder not in ALLOWED:
         return f"src/{folder} is not in this script's table"

@@ -23,6 +23,8 @@ for purpose in "$@"; do
       need libcli11-dev header CLI/CLI.hpp
       need nlohmann-json3-dev header nlohmann/json.hpp
       need libxxhash-dev header xxhash.h
+      need zlib1g-dev header zlib.h
+      need libminizip-dev header minizip/unzip.h
       need doctest-dev header doctest/doctest.h
       ;;
     test)

@@ -75,6 +75,7 @@ class FRIT_API Graph {
   ~Graph() = default;
 
   static Graph parse(std::string_view text);
+  /// Reads a file of TorchScript IR, or the folder that `frit.export` wrote, whose weights it binds.
   static Graph load(const std::string& path);
   /// TorchScript IR that parses back to this graph. Bound inputs are printed as inputs.
   std::string str() const;
@@ -101,6 +102,7 @@ class FRIT_API Graph {
 
  private:
   friend const ir::Graph& irOf(const Graph& graph);
+  friend Graph graphOf(ir::Graph graph);
   std::shared_ptr<ir::Graph> ir_;
 };
 

@@ -12,6 +12,8 @@ namespace frit {
 FRIT_API Tensor loadNpy(const std::string& path);
 FRIT_API void saveNpy(const std::string& path, const Tensor& tensor);
 
+/// `path` may be the `.index.json` of a sharded checkpoint. Tensors of dtypes that Frit lacks are left out,
+/// with a warning.
 FRIT_API std::map<std::string, Tensor> loadSafetensors(const std::string& path);
 FRIT_API void saveSafetensors(const std::string& path, const std::map<std::string, Tensor>& tensors);
 

@@ -1,29 +1,11 @@
 #include <frit/graph.h>
 
-#include <array>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
-
 #include "base/error.h"
 #include "graph/parser.h"
-#include "graph/reader.h"
+#include "graph/type.h"
 
 namespace frit {
 namespace {
-
-/// Stops soon after the limit, so that an endless file is refused too.
-std::string readGraphText(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  std::array<char, 4096> buffer{};
-  while (file && text.size() <= ir::kMaxTextBytes) {
-    file.read(buffer.data(), buffer.size());
-    text.append(buffer.data(), file.gcount());
-  }
-  if (!file.is_open() || file.bad()) fail("{}: cannot read: {}", path, std::strerror(errno));
-  return text;
-}
 
 /// "x.1" without its ".1".
 std::string_view stemOf(std::string_view name) {
@@ -50,6 +32,7 @@ std::optional<size_t> ir::findInput(const Graph& graph, std::string_view name) {
 }
 
 std::string ir::locate(const Graph& graph, const Node& node) {
+  if (!node.label.empty()) return node.label;
   if (node.line == 0) {
     return node.outputs.empty() ? node.op
                                 : fmt::format("{} (%{})", node.op, graph.values[node.outputs[0]].name);
@@ -69,17 +52,13 @@ Graph& Graph::operator=(Graph other) noexcept {
   return *this;
 }
 
-Graph Graph::parse(std::string_view text) {
-  Graph graph;
-  *graph.ir_ = ir::parse(text, "");
-  return graph;
+Graph graphOf(ir::Graph graph) {
+  Graph wrapped;
+  *wrapped.ir_ = std::move(graph);
+  return wrapped;
 }
 
-Graph Graph::load(const std::string& path) {
-  Graph graph;
-  *graph.ir_ = ir::parse(readGraphText(path), path);
-  return graph;
-}
+Graph Graph::parse(std::string_view text) { return graphOf(ir::parse(text, "")); }
 
 void Graph::bind(const std::string& name, const Tensor& tensor) {
   const std::optional<size_t> index = ir::findInput(*ir_, name);
@@ -88,6 +67,7 @@ void Graph::bind(const std::string& name, const Tensor& tensor) {
   const ir::Type& type = ir_->values[input.value].type;
   if (!ir::holdsTensor(type))
     fail("Graph::bind: the input {} has type {}, not Tensor", input.name, type.text);
+  if (type.role == ir::Type::Role::Weight) ir::checkWeight(input.name, type, tensor.dtype(), tensor.sizes());
   input.bound = tensor;
 }
 

@@ -26,6 +26,9 @@ struct Type {
   std::optional<DType> dtype;   ///< What the text says of a tensor. It is a hint: the real tensors decide.
   std::optional<Shape> sizes;   ///< -1 stands for an unknown size.
   std::optional<Shape> strides;
+  /// What frit.export says of an input, as `role=example` or `role=weight`. A call must keep the rank of an
+  /// example, and the dtype and sizes of a weight.
+  enum class Role { Hint, Example, Weight } role = Role::Hint;
 };
 
 struct ValueInfo {
@@ -57,6 +60,7 @@ struct Node {
   int line = 0;                 ///< In the text; 0 for a node that was built.
   bool callsSubgraph = false;   ///< Its block is printed after the graph, as `with OP_0 = graph(...)`.
   std::string pythonArguments;  ///< The first argument list of a Python op, `^Name(...)(%x)`.
+  std::string label;            ///< What messages call it, if not its op and line: an ONNX node's name.
 };
 
 /// A value that comes from outside: a graph input, the end of a GetAttr chain, or a `<Tensor>` constant.
@@ -94,5 +98,6 @@ std::string locate(const Graph& graph, const Node& node);
 namespace frit {
 
 const ir::Graph& irOf(const Graph& graph);
+Graph graphOf(ir::Graph graph);
 
 }  // namespace frit

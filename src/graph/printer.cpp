@@ -11,6 +11,7 @@ namespace {
 /// A type without its sizes and strides, and without the number that each trace gives a module's class.
 std::string essence(const Type& type) {
   if (type.kind == Type::Kind::Module) return "Module";
+  if (type.role != Type::Role::Hint) return type.text;  // calls are checked against it
   if (type.kind == Type::Kind::Tensor) {
     return fmt::format("{}/{}", type.dtype ? torchName(*type.dtype) : "Tensor",
                        type.sizes ? std::ssize(*type.sizes) : -1);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "graph/number.h"
 
 namespace frit::ir {
@@ -64,6 +65,9 @@ void readTensorDetails(Reader& reader, Type& type) {
       reader.expect("[");
       Shape& strides = type.strides.emplace();
       reader.list("]", [&] { strides.push_back(readExtent(reader)); });
+    } else if (key == "role") {
+      type.role = reader.accept("weight") ? Type::Role::Weight : Type::Role::Example;
+      if (type.role == Type::Role::Example) reader.expect("example");
     } else {
       reader.word("a value", ":");
     }
@@ -136,6 +140,12 @@ Type tensorType(DType dtype, const Shape& sizes) {
       sizes.empty() ? "" : fmt::format("{}, strides={}, ", fmt::join(sizes, ", "), str(strides));
   return {Type::Kind::Tensor, fmt::format("{}({}requires_grad=0, device=cpu)", torchName(dtype), layout),
           dtype, sizes, strides};
+}
+
+void checkWeight(const std::string& weight, const Type& type, DType dtype, const Shape& sizes) {
+  if (!type.dtype || !type.sizes || (dtype == type.dtype && sizes == type.sizes)) return;
+  fail("the weight {} is {} {}, but the export needs {} {}", weight, name(dtype), str(sizes),
+       name(*type.dtype), str(*type.sizes));
 }
 
 bool holdsTensor(const Type& type) { return type.kind == Type::Kind::Tensor || type.text == "Tensor?"; }

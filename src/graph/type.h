@@ -13,6 +13,9 @@ Type namedType(std::string_view name);
 Type tensorType(DType dtype, const Shape& sizes);
 
 /// As "Float" or "Long".
+/// Fails unless a weight has the dtype and sizes of `type`.
+void checkWeight(const std::string& weight, const Type& type, DType dtype, const Shape& sizes);
+
 std::string_view torchName(DType dtype);
 std::optional<DType> dtypeOfTorchName(std::string_view name);
 /// The int that stands for a dtype among an op's operands.

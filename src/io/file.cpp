@@ -1,5 +1,7 @@
 #include "io/file.h"
 
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +17,11 @@ namespace frit::io {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// A process has only some 65,000 mappings, and smaller tensors are quick to read.
+constexpr int64_t kSmallestMappedBytes = 256 << 10;
+constexpr std::string_view kDraftPrefix = ".frit-";
+constexpr std::string_view kDraftSuffix = ".tmp";
 
 void checkWrite(bool succeeded) {
   if (!succeeded) fail("cannot write: {}", std::strerror(errno));
@@ -42,6 +49,29 @@ void writeContents(std::FILE* file, std::string_view header, const std::vector<T
   checkWrite(std::fflush(file) == 0);
 }
 
+/// A save holds a lock on its draft, and the lock ends with its process.
+void removeAbandonedDrafts(const fs::path& folder) {
+  std::error_code ignored;
+  for (fs::directory_iterator entry(folder, ignored), end; entry != end; entry.increment(ignored)) {
+    const std::string name = entry->path().filename();
+    if (!name.starts_with(kDraftPrefix) || !name.ends_with(kDraftSuffix) || !entry->is_regular_file(ignored))
+      continue;
+    const OutputFile draft(std::fopen(entry->path().c_str(), "re"));
+    if (draft && flock(fileno(draft.get()), LOCK_EX | LOCK_NB) == 0) fs::remove(entry->path(), ignored);
+  }
+}
+
+std::pair<fs::path, OutputFile> createDraft(const fs::path& folder) {
+  removeAbandonedDrafts(folder);
+  // Until it is locked a new draft looks abandoned, so another save may remove it. Then start again.
+  while (true) {
+    fs::path path = folder / fmt::format("{}{:08x}{}", kDraftPrefix, std::random_device()(), kDraftSuffix);
+    OutputFile file = openOutput(path, "wxe");
+    flock(fileno(file.get()), LOCK_EX);
+    if (access(path.c_str(), F_OK) == 0) return {std::move(path), std::move(file)};
+  }
+}
+
 }  // namespace
 
 InputFile::InputFile(const std::string& path) {
@@ -49,8 +79,13 @@ InputFile::InputFile(const std::string& path) {
   remaining_ = fs::file_size(path, error);
   if (error == std::errc::not_supported) fail("cannot read: not a regular file");
   if (error) fail("cannot read: {}", error.message());
-  stream_.open(path, std::ios::binary);
-  if (!stream_) fail("cannot read: {}", std::strerror(errno));
+  std::FILE* file = std::fopen(path.c_str(), "rbe");
+  if (file == nullptr) fail("cannot read: {}", std::strerror(errno));
+  file_.reset(file, CloseFile());
+  source_ = [file](void* destination, uint64_t count) {
+    if (count > 0 && std::fread(destination, 1, count, file) != count)
+      fail("cannot read: {}", std::feof(file) ? "the file shrank" : std::strerror(errno));
+  };
 }
 
 void InputFile::require(uint64_t count, std::string_view what) const {
@@ -58,9 +93,14 @@ void InputFile::require(uint64_t count, std::string_view what) const {
 }
 
 void InputFile::read(void* destination, uint64_t count) {
-  if (!stream_.read(static_cast<char*>(destination), static_cast<std::streamsize>(count))) {
-    fail("cannot read: {}", stream_.eof() ? "the file shrank" : std::strerror(errno));
-  }
+  source_(destination, count);
+  remaining_ -= count;
+}
+
+void InputFile::skip(uint64_t count) {
+  require(count, "a tensor");
+  if (fseeko(file_.get(), static_cast<off_t>(count), SEEK_CUR) != 0)
+    fail("cannot read: {}", std::strerror(errno));
   remaining_ -= count;
 }
 
@@ -90,6 +130,22 @@ Tensor InputFile::readTensor(const Shape& sizes, DType dtype) {
   return tensor;
 }
 
+Tensor InputFile::mapTensor(const Shape& sizes, DType dtype) {
+  const int64_t bytes = numel(sizes) * elementSize(dtype);
+  const int64_t offset = file_ ? ftello(file_.get()) : -1;
+  if (bytes < kSmallestMappedBytes || dtype == DType::Bool || offset < 0 || offset % elementSize(dtype) != 0)
+    return readTensor(sizes, dtype);
+  // Each tensor has a mapping of its own, so that its pages go when it does.
+  const int64_t before = offset % sysconf(_SC_PAGESIZE);
+  const size_t length = before + bytes;
+  void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, fileno(file_.get()), offset - before);
+  if (start == MAP_FAILED) return readTensor(sizes, dtype);
+  const std::shared_ptr<void> owner(start, [length](void* mapped) { munmap(mapped, length); });
+  skip(bytes);
+  return Tensor::wrap(static_cast<char*>(start) + before, sizes, contiguousStrides(sizes), dtype, {}, owner)
+      .asReadOnly();
+}
+
 void InputFile::expectEnd() const {
   if (remaining_ != 0) fail("{} bytes follow the data that the header describes", remaining_);
 }
@@ -111,8 +167,7 @@ void writeFile(const std::string& path, std::string_view header, const std::vect
   const fs::path target =
       fs::exists(old) ? fs::canonical(path, absent) : fs::path(path);  // keeps a link a link
   if (fs::exists(old)) checkWrite(access(target.c_str(), W_OK) == 0);
-  const fs::path draft = target.parent_path() / fmt::format(".frit-{:08x}.tmp", std::random_device()());
-  const OutputFile file = openOutput(draft, "wxe");
+  const auto [draft, file] = createDraft(target.has_parent_path() ? target.parent_path() : ".");
   try {
     if (fs::exists(old)) fs::permissions(draft, old.permissions(), absent);
     writeContents(file.get(), header, tensors);

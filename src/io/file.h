@@ -4,7 +4,8 @@
 #include <frit/tensor.h>
 
 #include <bit>
-#include <fstream>
+#include <cstdio>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,7 +22,12 @@ static_assert(std::endian::native == std::endian::little,
 /// allocated.
 class InputFile {
  public:
+  /// Fills `destination` with the next `count` bytes, or fails.
+  using Source = std::function<void(void* destination, uint64_t count)>;
+
   explicit InputFile(const std::string& path);
+  /// For a member of an archive.
+  InputFile(uint64_t size, Source source) : source_(std::move(source)), remaining_(size) {}
 
   uint64_t remaining() const { return remaining_; }
   /// `what` names the part, for the message if the file ends too soon.
@@ -30,13 +36,18 @@ class InputFile {
   uint64_t readLength(int bytes);
   /// A contiguous tensor. Any bool byte other than 0 becomes 1.
   Tensor readTensor(const Shape& sizes, DType dtype);
+  /// As readTensor, but a large tensor is a private mapping of its part of the file.
+  Tensor mapTensor(const Shape& sizes, DType dtype);
+  /// Only for a file that was opened by its path.
+  void skip(uint64_t count);
   void expectEnd() const;
 
  private:
   void require(uint64_t count, std::string_view what) const;
   void read(void* destination, uint64_t count);
 
-  std::ifstream stream_;
+  std::shared_ptr<std::FILE> file_;
+  Source source_;
   uint64_t remaining_ = 0;
 };
 

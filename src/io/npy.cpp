@@ -1,4 +1,6 @@
 // NumPy's format: a magic string, a version, a header that is a Python dict, and the data.
+#include "io/npy.h"
+
 #include <fmt/format.h>
 #include <frit/io.h>
 
@@ -8,7 +10,6 @@
 #include <optional>
 
 #include "base/tensor.h"
-#include "io/file.h"
 
 namespace frit {
 namespace {
@@ -160,14 +161,18 @@ std::string npyHeaderOf(const Tensor& tensor) {
 
 }  // namespace
 
+Tensor io::readNpy(InputFile& file) {
+  const NpyHeader header = readNpyHeader(file);
+  const Tensor tensor = file.readTensor(header.sizes, header.dtype);
+  file.expectEnd();
+  if (header.bigEndian) swapBytes(tensor);
+  return header.fortranOrder ? fromFortranOrder(tensor) : tensor;
+}
+
 Tensor loadNpy(const std::string& path) {
   return io::withContext(path, [&] {
     io::InputFile file(path);
-    const NpyHeader header = readNpyHeader(file);
-    const Tensor tensor = file.readTensor(header.sizes, header.dtype);
-    file.expectEnd();
-    if (header.bigEndian) swapBytes(tensor);
-    return header.fortranOrder ? fromFortranOrder(tensor) : tensor;
+    return io::readNpy(file);
   });
 }
 

@@ -1,9 +1,12 @@
 // The safetensors format: the length of a JSON header, that header, and the data of each tensor.
+#include "io/safetensors.h"
+
 #include <fmt/format.h>
 #include <frit/io.h>
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -23,10 +26,16 @@ constexpr std::array<std::string_view, 10> kSafetensorsCodes = {"BOOL", "U8",  "
 
 struct Entry {
   std::string key;
-  DType dtype;
+  std::string code;
+  std::optional<DType> dtype;  ///< None if Frit lacks it.
   Shape sizes;
   std::pair<int64_t, int64_t> offsets;
 };
+
+/// The format's other dtypes, such as U32, C64 and F8_E4M3, are a letter and then a number of bits.
+bool isFormatsCode(std::string_view code) {
+  return code.find_first_of("UICF") == 0 && code.find_first_of("123456789") == 1;
+}
 
 Shape integersOf(const Json& object, const char* field) {
   const auto list = object.find(field);
@@ -41,15 +50,20 @@ Entry entryOf(const std::string& key, const Json& object) {
   return io::withContext(fmt::format("tensor {:?}", key), [&]() -> Entry {
     const std::string code = object.value("dtype", "");
     const auto* known = std::find(kSafetensorsCodes.begin(), kSafetensorsCodes.end(), code);
-    if (known == kSafetensorsCodes.end()) fail("dtype {:?} is not supported", code);
-    const auto dtype = static_cast<DType>(known - kSafetensorsCodes.begin());
+    const bool isLacking = known == kSafetensorsCodes.end();
+    if (isLacking && !isFormatsCode(code)) fail("dtype {:?} is not supported", code);
     const Shape sizes = integersOf(object, "shape");
     const Shape offsets = integersOf(object, "data_offsets");
+    if (isLacking) {
+      if (offsets.size() != 2 || offsets[1] < offsets[0]) fail("expected 'data_offsets' to be a span");
+      return {key, code, std::nullopt, sizes, {offsets[0], offsets[1]}};
+    }
+    const auto dtype = static_cast<DType>(known - kSafetensorsCodes.begin());
     const int64_t bytes = numel(sizes) * elementSize(dtype);
     if (offsets.size() != 2 || offsets[1] - offsets[0] != bytes) {
       fail("expected 'data_offsets' to span the {} bytes of shape {}", bytes, str(sizes));
     }
-    return {key, dtype, sizes, {offsets[0], offsets[1]}};
+    return {key, code, dtype, sizes, {offsets[0], offsets[1]}};
   });
 }
 
@@ -131,17 +145,60 @@ void writeSafetensors(const std::string& path, const std::map<std::string, Tenso
   io::writeFile(path, io::lengthBytes(text.size(), 8) + text, data);
 }
 
-}  // namespace
+using NamedTensors = std::map<std::string, Tensor>;
+using TakeTensor = Tensor (io::InputFile::*)(const Shape&, DType);
 
-std::map<std::string, Tensor> loadSafetensors(const std::string& path) {
+NamedTensors readSafetensors(const std::string& path, TakeTensor take) {
   return io::withContext(path, [&] {
     io::InputFile file(path);
-    std::map<std::string, Tensor> tensors;
-    for (const Entry& entry : readEntries(file))
-      tensors.emplace(entry.key, file.readTensor(entry.sizes, entry.dtype));
+    NamedTensors tensors;
+    for (const Entry& entry : readEntries(file)) {
+      if (entry.dtype) {
+        tensors.emplace(entry.key, (file.*take)(entry.sizes, *entry.dtype));
+        continue;
+      }
+      warnOnce(fmt::format("{}: leaving out tensor {:?}, as dtype {:?} is not supported", path, entry.key,
+                           entry.code));
+      file.skip(entry.offsets.second - entry.offsets.first);
+    }
     file.expectEnd();
     return tensors;
   });
+}
+
+/// The index of a sharded checkpoint is `{"weight_map": {TENSOR: FILE, ...}}`.
+std::map<std::string, std::string> readShardIndex(const std::string& path) {
+  io::InputFile file(path);
+  if (file.remaining() > kMaxJsonBytes) fail("an index is past the limit of {} bytes", kMaxJsonBytes);
+  try {
+    return Json::parse(file.readBytes(file.remaining(), "the index")).at("weight_map");
+  } catch (const Json::exception& error) {
+    fail("bad index: {:.200}", error.what());
+  }
+}
+
+NamedTensors readCheckpoint(const std::string& path, TakeTensor take) {
+  if (!path.ends_with(".index.json")) return readSafetensors(path, take);
+  std::map<std::string, NamedTensors> shards;
+  NamedTensors tensors;
+  for (const auto& [key, shard] : io::withContext(path, [&] { return readShardIndex(path); })) {
+    if (shard.find('/') != std::string::npos)
+      fail("{}: the shard {:?} is not in the same folder", path, shard);
+    if (!shards.contains(shard))
+      shards[shard] = readSafetensors(std::filesystem::path(path).replace_filename(shard), take);
+    tensors.insert(shards[shard].extract(key));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+std::map<std::string, Tensor> loadSafetensors(const std::string& path) {
+  return readCheckpoint(path, &io::InputFile::readTensor);
+}
+
+std::map<std::string, Tensor> io::mapSafetensors(const std::string& path) {
+  return readCheckpoint(path, &io::InputFile::mapTensor);
 }
 
 void saveSafetensors(const std::string& path, const std::map<std::string, Tensor>& tensors) {

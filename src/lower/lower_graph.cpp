@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "lower/guards.h"
 #include "lower/lower_op.h"
 #include "lower/refusals.h"
 
@@ -86,6 +87,7 @@ class GraphWalker {
   void runUnpack(const ir::Node& node, Operand::List& operands);
   void runIdentity(const ir::Node& node, Operand::List& operands);
   void runGuard(const ir::Node& node, Operand::List& operands);
+  void runAssumption(const ir::Node& node, Operand::List& operands);
   void runSubgraph(const ir::Node& node, Operand::List& operands);
   void runIf(const ir::Node& node, Operand::List& operands);
   void runChunk(const ir::Node& node, Operand::List& operands);
@@ -123,6 +125,7 @@ GraphWalker::Primitive GraphWalker::findPrimitive(const ir::Node& node) {
       {"prim::TypeCheck", &GraphWalker::runGuard},
       {"prim::RequiresGradCheck", &GraphWalker::runGuard},
       {"prim::TensorExprDynamicGuard", &GraphWalker::runGuard},
+      {"frit::guard", &GraphWalker::runAssumption},
       {"prim::TensorExprGroup", &GraphWalker::runSubgraph},
       {"prim::FusionGroup", &GraphWalker::runSubgraph},
       {"prim::DifferentiableGraph", &GraphWalker::runSubgraph},
@@ -158,6 +161,13 @@ void GraphWalker::runGuard(const ir::Node& node, Operand::List& operands) {
   if (node.outputs.size() == 1) operands.clear();
   operands.emplace_back(true);
   defineEach(node.outputs, operands);
+}
+
+/// What a trace assumed, and the line of Python that did.
+void GraphWalker::runAssumption(const ir::Node& node, Operand::List& operands) {
+  if (operands.size() != 2) fail("expected a condition and a description");
+  if (!operands[0].boolean()) fail("{}", operands[1].string());
+  defineEach(node.outputs, {});
 }
 
 void GraphWalker::runSubgraph(const ir::Node& node, Operand::List& operands) {
@@ -341,11 +351,13 @@ Program lowerOnce(const ir::Graph& graph, const std::vector<Operand>& arguments,
 }  // namespace
 
 Program lowerGraph(const ir::Graph& graph, std::vector<Operand> arguments, Device::Kind device) {
-  try {
-    return lowerOnce(graph, arguments, device, false);
-  } catch (const Aliases::Needed&) {
-    return lowerOnce(graph, arguments, device, true);
-  }
+  return lowerGuarded(graph, arguments, [&](const std::vector<Operand>& given) {
+    try {
+      return lowerOnce(graph, given, device, false);
+    } catch (const Aliases::Needed&) {
+      return lowerOnce(graph, given, device, true);
+    }
+  });
 }
 
 }  // namespace frit

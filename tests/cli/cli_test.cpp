@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "base/tensor.h"
@@ -223,6 +224,20 @@ TEST_CASE_FIXTURE(Workspace, "ops, doctor and cache") {
   succeed("run graph.ir", own);
   CHECK(!holds(succeed("cache", own).out, ": 0 entries"));
   CHECK(holds(succeed("cache clear", own).out, ": 0 entries"));
+}
+
+TEST_CASE_FIXTURE(Workspace, "each release's export gives the result that is stored with it") {
+  for (const auto& entry : std::filesystem::directory_iterator(FRIT_SOURCE_DIR "/tests/cli/released")) {
+    const std::string sample = entry.path();
+    const Floats expected = floatsIn(loadNpy(sample + "/expected.npy"));
+    for (const char* model : {"'{0}'", "'{0}/graph.ir' --weights '{0}/weights.safetensors'"}) {
+      succeed(
+          fmt::format("run {} '{}/input.npy' -o out.npy", fmt::format(fmt::runtime(model), sample), sample));
+      const Floats actual = floatsIn(loadNpy(folder.file("out.npy")));
+      REQUIRE(actual.size() == expected.size());
+      for (size_t k = 0; k < actual.size(); ++k) CHECK(std::abs(actual[k] - expected[k]) < 1e-5);
+    }
+  }
 }
 
 }  // namespace

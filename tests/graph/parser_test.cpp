@@ -173,7 +173,8 @@ TEST_CASE("errors give the line and what was expected") {
   CHECK(messageOf([] {
           Graph::load(FRIT_SOURCE_DIR "/.clang-format");
         }).starts_with(FRIT_SOURCE_DIR "/.clang-format:1: expected 'graph'"));
-  CHECK(messageOf([] { Graph::load(FRIT_SOURCE_DIR); }) == FRIT_SOURCE_DIR ": cannot read: Is a directory");
+  CHECK(messageOf([] { Graph::load(FRIT_SOURCE_DIR); }) == FRIT_SOURCE_DIR
+        "/graph.ir: cannot read: No such file or directory");
 }
 
 TEST_CASE("every truncation is an error") {

@@ -1,5 +1,7 @@
 #include <doctest/doctest.h>
+#include <fcntl.h>
 #include <frit/io.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -8,6 +10,7 @@
 
 #include "base/tensor.h"
 #include "io/file.h"
+#include "io/safetensors.h"
 #include "jit/files.h"
 
 namespace frit {
@@ -145,7 +148,7 @@ TEST_CASE_FIXTURE(Files, "bad .safetensors files") {
   check(first + ", " + entry("b", "U8", "[2]", "[1, 3]"), "abc", "tensor \"b\" starts at offset 1");
   check(first + ", " + entry("b", "U8", "[1]", "[3, 4]"), "abcd", "tensor \"b\" starts at offset 3");
   check(first, "abc", "1 bytes follow");
-  check(entry("a", "F8_E4M3", "[]", "[0, 1]"), "a", "tensor \"a\": dtype \"F8_E4M3\" is not supported");
+  check(entry("a", "REAL", "[]", "[0, 1]"), "a", "tensor \"a\": dtype \"REAL\" is not supported");
   check(entry("a", "F32", "[2]", "[0, 4]"), "abcd",
         "tensor \"a\": expected 'data_offsets' to span the 8 bytes");
   for (const char* shape : {"[-1]", "[1.5]", "[18446744073709551615]", "null"}) {
@@ -184,6 +187,51 @@ TEST_CASE_FIXTURE(Files, "a failed save leaves the old file, and no other") {
 
   CHECK(readWholeFile(path) == "old");
   CHECK(namesIn(folder.path()) == before);
+}
+
+TEST_CASE_FIXTURE(Files, "a save removes what a killed one left, but not the draft of one that is running") {
+  writeNewFile(folder.file(".frit-0000dead.tmp"), "half");
+  writeNewFile(folder.file(".frit-0000beef.tmp"), "half");
+  const Descriptor running(open(folder.file(".frit-0000beef.tmp").c_str(), O_RDONLY));
+  REQUIRE(flock(running.number(), LOCK_EX) == 0);
+  saveNpy(path, counting({2}, DType::Int8));
+  CHECK(!std::filesystem::exists(folder.file(".frit-0000dead.tmp")));
+  CHECK(std::filesystem::exists(folder.file(".frit-0000beef.tmp")));
+}
+
+TEST_CASE_FIXTURE(Files, "a tensor of a dtype that Frit lacks is left out") {
+  const std::string entries =
+      entry("a", "F8_E4M3", "[4]", "[0, 4]") + ", " + entry("b", "U8", "[2]", "[4, 6]");
+  const auto tensors = loadSafetensors(holding(safetensors("{" + entries + "}", "abcdef")));
+  REQUIRE(tensors.size() == 1);
+  CHECK(bytesIn(tensors.at("b")) == "ef");
+}
+
+TEST_CASE_FIXTURE(Files, "a sharded checkpoint is read through its index") {
+  const Tensor first = counting({3}, DType::Int8);
+  const Tensor second = counting({2, 2}, DType::Float32);
+  saveSafetensors(folder.file("1.safetensors"), {{"a", first}});
+  saveSafetensors(folder.file("2.safetensors"), {{"b", second}});
+  path = folder.file("model.safetensors.index.json");
+  const auto tensors =
+      loadSafetensors(holding(R"({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}})"));
+  checkSame(tensors.at("a"), first);
+  checkSame(tensors.at("b"), second);
+  checkRefused(loadSafetensors, R"({"weight_map": {"a": "../1.safetensors"}})", "the shard");
+  checkRefused(loadSafetensors, R"({"weight_map": 1})", "bad index");
+}
+
+TEST_CASE_FIXTURE(Files, "large weights are mapped until they are dropped") {
+  const std::map<std::string, Tensor> saved{{"large", counting({1 << 18}, DType::Int32)},
+                                            {"small", counting({3}, DType::Int64)}};
+  saveSafetensors(path, saved);
+  const auto isMapped = [&] { return readWholeFile("/proc/self/maps").find(path) != std::string::npos; };
+  auto mapped = io::mapSafetensors(path);
+  CHECK(isMapped());
+  saveSafetensors(path, {});
+  for (const auto& [key, tensor] : saved) checkSame(mapped.at(key), tensor);
+  mapped.erase("large");
+  CHECK(!isMapped());
 }
 
 TEST_CASE_FIXTURE(Files, "a save keeps a link and the file's permissions") {

@@ -10,11 +10,16 @@
 #include "base/tensor.h"
 #include "graph/ir.h"
 #include "graph/number.h"
+#include "io/safetensors.h"
+#include "npz.h"
 
 namespace frit::cli {
 namespace {
 
 using Kind = ir::Type::Kind;
+
+/// numpy.savez calls the arrays that it is given without names arr_0, arr_1 and so on.
+constexpr std::string_view kUnnamedArray = "arr_";
 
 /// As "a, b, c and 7 more".
 std::string listNames(const std::vector<std::string>& names) {
@@ -82,15 +87,18 @@ class JobLoader {
         slots_(ir_.inputs.size()) {}
 
   Job run() && {
-    for (const std::string& path : request_.weights) addSafetensors(path, true);
+    for (const std::string& path : request_.weights) addNamed(path, true);
     for (const std::string& setting : request_.settings) addSetting(setting);
     for (const std::string& path : request_.files) {
       if (path.ends_with(".npy")) continue;
-      if (!path.ends_with(".safetensors")) fail("{}: expected a .npy or .safetensors file", path);
-      addSafetensors(path, false);
+      if (!path.ends_with(".safetensors") && !path.ends_with(".index.json") && !path.ends_with(".npz"))
+        fail("{}: expected a .npy or .safetensors file, or a .npz archive", path);
+      addNamed(path, false);
     }
+    keepOwnWeights();
+    for (const auto& [order, array] : unnamed_) addNext(array.second, array.first);
     for (const std::string& path : request_.files) {
-      if (path.ends_with(".npy")) addNpy(path);
+      if (path.ends_with(".npy")) addNext(loadNpy(path), path);
     }
     checkNoneIsMissing();
     for (size_t index = 0; index < slots_.size(); ++index) {
@@ -132,9 +140,25 @@ class JobLoader {
     }
   }
 
-  void addSafetensors(const std::string& path, bool weights) {
+  /// The weights that came with the model, less those that --weights has replaced.
+  void keepOwnWeights() {
+    for (size_t index = 0; index < slots_.size(); ++index) {
+      const std::optional<Tensor> weight = ir_.inputs[index].bound;
+      if (!weight || (!slots_[index].origin.empty() && !slots_[index].argument)) continue;
+      claim(index, request_.graph);
+      const Tensor placed = place(*weight);
+      if (placed.device() != weight->device()) job_.graph.bind(nameOf(index), placed);
+    }
+  }
+
+  void addNamed(const std::string& path, bool weights) {
     std::vector<std::string> unused;
-    for (const auto& [key, tensor] : loadSafetensors(path)) {
+    const auto load = path.ends_with(".npz") ? loadNpz : weights ? io::mapSafetensors : loadSafetensors;
+    for (const auto& [key, tensor] : load(path)) {
+      if (key.starts_with(kUnnamedArray) && !weights && !ir::findInput(ir_, key)) {
+        unnamed_.emplace(std::pair(key.size(), key), std::pair(path, tensor));
+        continue;
+      }
       const std::optional<size_t> index = ir::findInput(ir_, key);
       if (!index) {
         unused.push_back(fmt::format("{:?}", key));
@@ -148,11 +172,14 @@ class JobLoader {
     if (!unused.empty()) warnOnce(fmt::format("{}: the graph has no input for {}", path, listNames(unused)));
   }
 
-  void addNpy(const std::string& path) {
+  void addNext(const Tensor& tensor, const std::string& path) {
     const auto free =
         std::find_if(slots_.begin(), slots_.end(), [](const Slot& slot) { return slot.origin.empty(); });
-    if (free == slots_.end()) fail("{}: too many files, as the graph takes {} inputs", path, slots_.size());
-    addTensor(free - slots_.begin(), loadNpy(path), path);
+    if (free == slots_.end()) {
+      fail("{}: too many files, as the graph takes {} inputs", path,
+           std::ranges::count_if(ir_.inputs, [](const ir::Input& input) { return !input.bound; }));
+    }
+    addTensor(free - slots_.begin(), tensor, path);
   }
 
   void addSetting(const std::string& setting) {
@@ -189,6 +216,8 @@ class JobLoader {
   Job job_;
   const ir::Graph& ir_;
   std::vector<Slot> slots_;  ///< One for each of ir_.inputs.
+  /// Files and their arrays, in the order of the numbers in their names.
+  std::map<std::pair<size_t, std::string>, std::pair<std::string, Tensor>> unnamed_;
 };
 
 }  // namespace

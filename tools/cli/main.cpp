@@ -39,9 +39,12 @@ std::string checkOutput(const std::string& path) {
 CLI::App* addGraphCommand(CLI::App& app, Options& options, const char* name, const char* description) {
   Request& request = options.request;
   CLI::App* command = app.add_subcommand(name, description);
-  command->add_option("GRAPH", request.graph, "A file of TorchScript IR")->required()->type_name("");
+  command->add_option("GRAPH", request.graph, "A file of TorchScript IR, or the folder of an export")
+      ->required()
+      ->type_name("");
   command
-      ->add_option("FILE", request.files, "Inputs: .npy in order, .safetensors by name. Default: random data")
+      ->add_option("FILE", request.files,
+                   "Inputs: .npy in order, .safetensors or .npz by name. Default: random data")
       ->type_name("");
   command->add_option("--weights", request.weights, "Bind the tensors of a .safetensors file as constants")
       ->type_name("FILE")

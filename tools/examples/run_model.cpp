@@ -9,10 +9,7 @@ int main(int argc, char** argv) try {
     std::cerr << "usage: run_model FOLDER OUT.safetensors [INPUT.npy...]\n";
     return 2;
   }
-  frit::Graph graph = frit::Graph::load(words[1] + "/graph.ir");
-  // Bound weights are constants: what depends on them alone is computed once.
-  for (const auto& [name, weight] : frit::loadSafetensors(words[1] + "/weights.safetensors"))
-    graph.bind(name, weight);
+  const frit::Graph graph = frit::Graph::load(words[1]);
 
   std::vector<frit::Tensor> inputs;
   for (size_t word = 3; word < words.size(); ++word) inputs.push_back(frit::loadNpy(words[word]));
