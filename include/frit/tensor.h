@@ -81,6 +81,7 @@ class FRIT_API Tensor {
   Tensor asReadOnly() const;
 
  private:
+  friend struct TensorOwner;
   struct Impl;
   explicit Tensor(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
   void* address() const;

@@ -36,6 +36,8 @@ class Executable {
   virtual ~Executable() = default;
   /// Takes the address of each input and then of each output. Throws if a kernel's check fails.
   virtual void run(std::span<void* const> arguments, void* stream) const = 0;
+  /// The size of its own tables, where that may be large.
+  virtual int64_t bytes() const { return 0; }
 };
 
 class Backend {

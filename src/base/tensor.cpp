@@ -5,10 +5,21 @@
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
+#include <unordered_map>
 
+#include "base/brief_mutex.h"
 #include "base/error.h"
+#include "base/weight.h"
 
 namespace frit {
+
+/// Those of a copy start empty.
+struct DerivedForms {
+  DerivedForms() = default;
+  DerivedForms(const DerivedForms& /*other*/) {}
+
+  std::unique_ptr<std::unordered_map<Digest, std::shared_ptr<DerivedForm>, DigestHash>> byRecipe;
+};
 
 struct Tensor::Impl {
   void* data;
@@ -20,7 +31,29 @@ struct Tensor::Impl {
   Quantization quantization;
   std::shared_ptr<void> owner;
   bool readOnly = false;
+  mutable DerivedForms forms;
 };
+
+struct TensorOwner {
+  static Tensor renew(const Tensor& tensor) { return Tensor(std::make_shared<Tensor::Impl>(*tensor.impl_)); }
+  static DerivedForms& forms(const Tensor& tensor) { return tensor.impl_->forms; }
+};
+
+Tensor withNewOwner(const Tensor& weight) { return TensorOwner::renew(weight); }
+
+std::shared_ptr<DerivedForm> derivedForm(const Tensor& weight, const Digest& recipe, int64_t bytes) {
+  static BriefMutex mutex;
+  const std::lock_guard lock(mutex);
+  auto& forms = TensorOwner::forms(weight).byRecipe;
+  if (!forms) forms = std::make_unique<std::remove_reference_t<decltype(*forms)>>();
+  std::shared_ptr<DerivedForm>& form = (*forms)[recipe];
+  if (!form) {
+    std::shared_ptr<void> memory = allocateLasting(bytes);
+    form = std::make_shared<DerivedForm>();
+    form->memory = std::move(memory);
+  }
+  return form;
+}
 
 Tensor Tensor::wrap(void* data, Shape sizes, Shape strides, DType dtype, Device device,
                     std::shared_ptr<void> owner) {
@@ -90,6 +123,20 @@ std::shared_ptr<void> allocateHost(int64_t bytes) {
     madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
   }
   return {block, static_cast<char*>(block.get()) + (-reinterpret_cast<uintptr_t>(block.get()) & (kLine - 1))};
+}
+
+std::shared_ptr<void> allocateLasting(int64_t bytes) {
+  constexpr int64_t kMinMapped = 64 << 10;
+  if (bytes < kMinMapped) return allocateHost(bytes);
+  // Starting on a huge page saves faults, and spreads the lines evenly over the second-level cache's sets.
+  const int64_t alignment = bytes < kHugePage ? 1 : kHugePage;
+  const int64_t length = bytes + alignment - 1;
+  void* const start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail("out of memory: cannot allocate {} bytes", bytes);
+  const std::shared_ptr<void> block(start, [length](void* address) { munmap(address, length); });
+  char* const aligned = static_cast<char*>(start) + (-reinterpret_cast<uintptr_t>(start) & (alignment - 1));
+  if (bytes >= kHugePage) madvise(aligned, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return {block, aligned};
 }
 
 Tensor emptyHost(Shape sizes, DType dtype) {

@@ -15,6 +15,8 @@ constexpr int64_t kHugePage = 2 << 20;
 
 /// Uninitialised memory that starts on a cache line.
 std::shared_ptr<void> allocateHost(int64_t bytes);
+/// The same for memory that serves many calls. Unlike the heap's, it returns to the system when it is freed.
+std::shared_ptr<void> allocateLasting(int64_t bytes);
 Tensor emptyHost(Shape sizes, DType dtype);
 /// `tensor` itself if it is contiguous, and otherwise a contiguous copy.
 Tensor contiguous(const Tensor& tensor);

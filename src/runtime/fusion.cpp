@@ -6,11 +6,42 @@
 
 namespace frit {
 
-/// Each thread reuses one, so that a warm call allocates nothing.
-struct Fusion::Call {
+struct CallLists {
   std::vector<int64_t> words;  ///< All that planning reads, but for floats and overlaps.
   std::vector<void*> addresses;
   std::vector<double> floats;
+};
+
+/// It borrows its thread's lists, so that a warm call allocates nothing. A call that starts within another,
+/// as from a custom op's lowering, finds them gone and makes its own.
+struct Fusion::Call : CallLists {
+  Call(const AnnotatedGraph& annotated, Arguments inputs, std::optional<Arguments> outputs)
+      : CallLists(std::move(spare())) {
+    words.clear();
+    addresses.clear();
+    floats.clear();
+    floats.reserve(inputs.size() + (outputs ? outputs->size() : 0));  // `addresses` points into it
+    words.push_back(static_cast<int64_t>(inputs.size()) * 2 + (outputs ? 1 : 0));
+    for (size_t position = 0; position < inputs.size(); ++position) {
+      if (const Tensor* tensor = Internals::tensor(inputs, position)) {
+        add(*tensor);
+      } else {
+        add(scalarInput(position < annotated.inputs.size() ? annotated.inputs[position] : InputKind{}, inputs,
+                        position));
+      }
+    }
+    for (size_t position = 0; outputs && position < outputs->size(); ++position) {
+      const Tensor* tensor = Internals::tensor(*outputs, position);
+      tensor != nullptr ? add(*tensor) : add(Internals::scalar(*outputs, position));
+    }
+  }
+  Call(const Call&) = delete;
+  ~Call() { spare() = std::move(*this); }
+
+  static CallLists& spare() {
+    thread_local CallLists lists;
+    return lists;
+  }
 
   void add(const Tensor& tensor) {
     const Device device = tensor.device();
@@ -38,29 +69,6 @@ struct Fusion::Call {
   }
 };
 
-Fusion::Call& Fusion::describeCall(Arguments inputs, std::optional<Arguments> outputs) const {
-  thread_local Call threadCall;
-  Call& call = threadCall;
-  call.words.clear();
-  call.addresses.clear();
-  call.floats.clear();
-  call.floats.reserve(inputs.size() + (outputs ? outputs->size() : 0));  // `addresses` points into it
-  call.words.push_back(static_cast<int64_t>(inputs.size()) * 2 + (outputs ? 1 : 0));
-  for (size_t position = 0; position < inputs.size(); ++position) {
-    if (const Tensor* tensor = Internals::tensor(inputs, position)) {
-      call.add(*tensor);
-    } else {
-      call.add(scalarInput(position < annotated_.inputs.size() ? annotated_.inputs[position] : InputKind{},
-                           inputs, position));
-    }
-  }
-  for (size_t position = 0; outputs && position < outputs->size(); ++position) {
-    const Tensor* tensor = Internals::tensor(*outputs, position);
-    tensor != nullptr ? call.add(*tensor) : call.add(Internals::scalar(*outputs, position));
-  }
-  return call;
-}
-
 Digest Fusion::planKey(Call& call, const std::vector<Overlap>& overlaps, bool withFloats) const {
   const size_t length = call.words.size();
   for (const Overlap& overlap : overlaps)
@@ -84,7 +92,8 @@ std::shared_ptr<const Plan> Fusion::findPlan(Call& call, const CallArguments& pa
     hasExample_ = true;
   }
   if (plan->readFloats) readsFloats_ = true;
-  return plans_.insert(planKey(call, passed.overlaps, readsFloats_), std::move(plan));
+  const int64_t cost = std::max(plan->ownBytes(), kPlanCacheBytes / kMaxPlans);
+  return plans_.insert(planKey(call, passed.overlaps, readsFloats_), std::move(plan), cost);
 }
 
 std::shared_ptr<const Plan> Fusion::planCall(Call& call, CallArguments passed) {
@@ -96,16 +105,17 @@ std::shared_ptr<const Plan> Fusion::planCall(Call& call, CallArguments passed) {
 }
 
 void Fusion::prepare(Arguments inputs, std::optional<Arguments> outputs) {
-  findPlan(describeCall(inputs, outputs), {inputs, outputs});
+  Call call(annotated_, inputs, outputs);
+  findPlan(call, {inputs, outputs});
 }
 
 void Fusion::launch(Arguments inputs, Arguments outputs, void* stream) {
-  Call& call = describeCall(inputs, outputs);
+  Call call(annotated_, inputs, outputs);
   planCall(call, {inputs, outputs})->executable->run(call.addresses, stream);
 }
 
 std::vector<Tensor> Fusion::run(Arguments inputs, void* stream) {
-  Call& call = describeCall(inputs, std::nullopt);
+  Call call(annotated_, inputs, std::nullopt);
   const std::shared_ptr<const Plan> plan = planCall(call, {inputs});
   std::vector<Tensor> outputs;
   outputs.reserve(plan->outputs.size());

@@ -24,15 +24,18 @@ class Fusion {
 
  private:
   struct Call;
-  static constexpr size_t kMaxPlans = 256;
+  /// Room for a plan for each length that a sentence encoder sees.
+  static constexpr int64_t kMaxPlans = 256;
+  static constexpr int64_t kPlanCacheBytes = 32 << 20;
+  /// A program that takes turns among a few sizes never plans again, however large their plans are.
+  static constexpr size_t kMinPlans = 8;
 
-  Call& describeCall(Arguments inputs, std::optional<Arguments> outputs) const;
   Digest planKey(Call& call, const std::vector<Overlap>& overlaps, bool withFloats) const;
   std::shared_ptr<const Plan> findPlan(Call& call, const CallArguments& passed);
   std::shared_ptr<const Plan> planCall(Call& call, CallArguments passed);
 
   AnnotatedGraph annotated_;
-  LruCache<const Plan> plans_{kMaxPlans};
+  LruCache<const Plan> plans_{kPlanCacheBytes, kMinPlans};
   FoldedConstants folded_;
   std::atomic<bool> readsFloats_ = false;  ///< Some plan depended on a float input, so keys now hold those.
   std::atomic<bool> hasExample_ = false;

@@ -9,6 +9,13 @@
 
 namespace frit {
 
+int64_t Plan::ownBytes() const {
+  int64_t bytes = executable->bytes();
+  for (const auto& constant : constants)
+    bytes += constant.use_count() == 1 ? constant->numel() * elementSize(constant->dtype()) : 0;
+  return bytes;
+}
+
 Plan makePlan(const AnnotatedGraph& annotated, const CallArguments& passed, FoldedConstants& folded,
               BackendJob* job, bool compiles) {
   static Counter& plans = counter("plans");

@@ -46,6 +46,9 @@ struct Plan {
   bool readFloats = false;      ///< It serves only these values of the `float` inputs.
   std::vector<Counter*> counters;
   std::vector<std::shared_ptr<const Tensor>> constants;
+
+  /// The memory that it shares with no other plan.
+  int64_t ownBytes() const;
 };
 
 /// Runs the whole pipeline. With `job` it also hands over what the kernels were made from. If not
