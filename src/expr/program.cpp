@@ -21,6 +21,10 @@ class Signature {
       add(sizes->size());
       words_.insert(words_.end(), sizes->begin(), sizes->end());
     }
+    if (stage.kind == Stage::Kind::Routine) {
+      add(stage.routine, stage.settings.size());
+      words_.insert(words_.end(), stage.settings.begin(), stage.settings.end());
+    }
     for (const Index& index : stage.target) addIndex(index);
     for (const Node* node : nodes) {
       add(node->op, node->dtype, node->value.bits);
@@ -87,11 +91,18 @@ void Program::add(const StageRef& stage, int origin) {
   }
 }
 
-void Program::fold(int id, const Tensor& value) {
-  const StageRef constant = constantStage(value);
-  constant->id = id;
-  constant->digest = stages_[id]->digest;
-  stages_[id] = constant;
+void Program::fold(int id, const Tensor& value) { replace(id, constantStage(value)); }
+
+void Program::supply(int id, int argument) {
+  const Stage& stage = *stages_[id];
+  replace(id,
+          inputStage(argument, stage.dtype, stage.shape, contiguousStrides(stage.shape), stage.quantization));
+}
+
+void Program::replace(int id, const StageRef& leaf) {
+  leaf->id = id;
+  leaf->digest = stages_[id]->digest;
+  stages_[id] = leaf;
 }
 
 std::string locate(const std::string& file, const std::vector<Origin>& origins, int origin) {

@@ -29,6 +29,7 @@ struct WriteBack {
 class Program {
  public:
   Program() = default;
+  Program(const Program&) = default;
   Program(Program&&) = default;
   Program& operator=(Program&&) = delete;
   ~Program();
@@ -40,6 +41,8 @@ class Program {
   const std::vector<StageRef>& stages() const { return stages_; }
   /// Replaces a stage, in `stages` only, by its known value.
   void fold(int id, const Tensor& value);
+  /// Replaces a stage, in `stages` only, by an argument that holds it contiguously.
+  void supply(int id, int argument);
   std::string locate(int origin) const { return frit::locate(file, origins, origin); }
 
   std::string file;
@@ -52,6 +55,8 @@ class Program {
   std::vector<std::string> counters;
 
  private:
+  void replace(int id, const StageRef& leaf);
+
   std::vector<StageRef> stages_;
   std::vector<StageRef> added_;  ///< With the duplicates, in order.
   std::unordered_map<Digest, int, DigestHash> ids_;

@@ -152,6 +152,22 @@ StageRef update(const StageRef& base, Shape domain, const std::function<Indices(
   return finishStage(std::move(stage));
 }
 
+StageRef routine(Routine which, const std::vector<StageRef>& operands, Shape settings, Shape shape,
+                 DType dtype, int64_t batchRank) {
+  if (numel(shape) == 0)
+    return compute(std::move(shape), [&](const Indices&) { return constant(dtype, {}); });
+  Stage stage{.kind = Stage::Kind::Routine,
+              .dtype = dtype,
+              .shape = shape,
+              .domain = shape,
+              .strides = contiguousStrides(shape),
+              .axis = static_cast<int>(batchRank),
+              .routine = which,
+              .settings = std::move(settings)};
+  for (const StageRef& operand : operands) stage.operands.push_back(operand.load(variables(operand.shape())));
+  return StageRef(std::move(stage));
+}
+
 StageRef uninitialized(Shape shape, DType dtype) {
   numel(shape);
   return StageRef({.kind = Stage::Kind::Update, .dtype = dtype, .shape = std::move(shape), .domain = {0}});
@@ -172,9 +188,19 @@ std::vector<const Node*> nodesOf(const Stage& stage) {
   std::vector<const Node*> nodes;
   nodes.reserve(8);
   for (const Index& index : stage.target) collectData(index, nodes);
+  for (const Expr& operand : stage.operands) collectNodes(operand, nodes);
   collectNodes(stage.initial, nodes);
   collectNodes(stage.body, nodes);
   return nodes;
+}
+
+std::vector<int> sourceIds(const Stage& stage) {
+  std::vector<int> sources;
+  if (stage.base) sources.push_back(stage.base->id);
+  for (const Node* node : nodesOf(stage)) {
+    if (node->stage) sources.push_back(node->stage->id);
+  }
+  return sources;
 }
 
 }  // namespace frit

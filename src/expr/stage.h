@@ -9,6 +9,7 @@
 
 #include "base/hash.h"
 #include "expr/expr.h"
+#include "expr/routine.h"
 
 namespace frit {
 
@@ -24,6 +25,7 @@ struct Stage {
     Fold,      ///< Element i starts as initial(i), and becomes body(i, r) for each r in turn.
     Scan,      ///< Like a Fold along dimension `axis`, keeping every step, converted to `dtype`.
     Update,    ///< `base`, but with body(d) at target(d) for each d of the domain in turn.
+    Routine,   ///< What `routine` makes of `operands`. It has no body.
   };
 
   Kind kind = Kind::Compute;
@@ -42,10 +44,13 @@ struct Stage {
   Op combine = Op::Add;               ///< Reduce, and an Update that accumulates.
   bool contraction = false;           ///< Reduce: a sum of products of two loads, which a GEMM can compute.
   Expr initial;                       ///< Fold and Scan. In `body`, a Carry node is the value so far.
-  int axis = 0;                       ///< Scan.
+  int axis = 0;                       ///< Scan. For a Routine, the rank of its batch.
   std::shared_ptr<const Stage> base;  ///< Update. If null, elements are unspecified until they are written.
   Indices target;                     ///< Update. Only indices that depend on data may repeat a position.
   bool accumulate = false;            ///< Update: combine with the element instead of replacing it.
+  Routine routine = Routine::Order;
+  std::vector<Expr> operands;  ///< Routine: a load of each, in the variables of its own shape.
+  Shape settings;              ///< Routine.
 
   // Set by Program::add.
   mutable int id = -1;      ///< The position in Program::stages of this stage, or of an equal one.
@@ -113,12 +118,18 @@ StageRef scan(Shape shape, int axis, DType dtype, const Expr& initial,
 /// Writes value(d) at target(d) in a new version of `base`. It runs in place if nothing needs the old one.
 StageRef update(const StageRef& base, Shape domain, const std::function<Indices(const Indices&)>& target,
                 const ComputeBody& value, bool accumulate = false, Op combine = Op::Add);
+/// The operands and the result start with the same `batchRank` dimensions, along which the routine repeats,
+/// and have at most two more.
+StageRef routine(Routine which, const std::vector<StageRef>& operands, Shape settings, Shape shape,
+                 DType dtype, int64_t batchRank = 0);
 /// A tensor of unspecified elements, to be the base of updates that write them all.
 StageRef uninitialized(Shape shape, DType dtype);
 /// The same integers, as a tensor of a quantized dtype, or of a plain one again.
 StageRef reinterpret(const StageRef& source, DType dtype, Quantization quantization = {});
 
-/// The nodes of a stage's body, initial value and target, each after its operands.
+/// The nodes of a stage's body, initial value, target and operands, each after its own operands.
 std::vector<const Node*> nodesOf(const Stage& stage);
+/// The ids of the stages that it reads, once for each load.
+std::vector<int> sourceIds(const Stage& stage);
 
 }  // namespace frit

@@ -91,7 +91,7 @@ class Grouper {
     if (stage.base && places_[stage.base->id].group >= 0) sources.push_back(places_[stage.base->id].group);
     std::ranges::sort(sources, std::greater{}, [&](int group) { return groups_[group].time; });
 
-    int home = joinAny(stage, sources);
+    int home = stage.kind == Stage::Kind::Routine ? -1 : joinAny(stage, sources);
     if (home < 0) {
       home = static_cast<int>(groups_.size());
       groups_.push_back({groupOf(stage), ++clock_});
@@ -156,12 +156,13 @@ class Grouper {
       const auto moves = [&](const Index& index) { return index.uses(static_cast<int>(axis)); };
       if (stage.domain[axis] > 1 && std::ranges::none_of(read.indices, moves)) return false;
     }
-    return !stage.contraction;
+    return !stage.contraction && stage.kind != Stage::Kind::Routine;
   }
 
   const char* whyApart(const Open& open, const Stage& stage) const {
     const Stage& first = *stages_[open.group.members[0].stage];
     if (!fusing_ && first.origin != stage.origin) return "fusion is off";
+    if (first.kind == Stage::Kind::Routine) return "a routine is a kernel of its own";
     if (stage.contraction) return "a contraction reads it";
     if (first.kind == Stage::Kind::Update || stage.kind == Stage::Kind::Update)
       return "an in-place write is a kernel of its own";
@@ -265,6 +266,7 @@ void Group::substituteAxes(const Indices& old) {
 Group groupOf(const Stage& stage) {
   Group group{.members = {{stage.id}}};
   if (stage.contraction) group.kind = FusedKernel::Kind::Contraction;
+  if (stage.kind == Stage::Kind::Routine) group.kind = FusedKernel::Kind::Routine;
   if (stage.kind == Stage::Kind::Fold || stage.kind == Stage::Kind::Scan || isScatter(stage)) {
     group.kind = FusedKernel::Kind::Serial;
   }

@@ -97,7 +97,9 @@ class Inliner {
     for (Use& use : uses) roots_[use.root]->reads.push_back({stage.id, std::move(use.indices)});
     if (isLeaf(stage)) return;
     roots_[stage.id] = Root{.reason = reason};
-    if (numel(stage.domain) > 0) passDown(stage, {stage.id, variables(stage.domain)});
+    // The operands of a routine keep their own variables.
+    const bool isRoutine = stage.kind == Stage::Kind::Routine;
+    if (numel(stage.domain) > 0) passDown(stage, {stage.id, isRoutine ? Indices() : variables(stage.domain)});
     if (stage.base) {
       demands_[stage.base->id] = "it is written to";
       updater_[stage.base->id] = stage.id;
@@ -135,6 +137,7 @@ class Inliner {
       const Stage& root = *stages_[use.root];
       if (!fusing_ && root.origin != stage.origin && !isView(stage)) return "fusion is off";
       if (root.contraction && !isStridedView(stage, use)) return "a contraction reads it";
+      if (root.kind == Stage::Kind::Routine && !isAffineView(stage, use)) return "a routine reads it";
       if (stage.window && root.kind != Stage::Kind::Compute)
         return "a window and a reduction need different loops";
       if (stage.window && use.guarded) return "a window is too long to compute under a guard";
@@ -151,6 +154,11 @@ class Inliner {
         std::min(repeats(stage, uses, 1), repeats(stage, uses, kTinyExtent)) <= 1.25)
       return nullptr;
     return uses.size() == 1 ? "it is costly under a broadcast" : "several consumers would each compute it";
+  }
+
+  static bool isAffineView(const Stage& stage, const Use& use) {
+    return isView(stage) &&
+           std::ranges::all_of(substitute(stage.body->indices, use.indices), &Index::isAffine);
   }
 
   bool isStridedView(const Stage& stage, const Use& use) const {

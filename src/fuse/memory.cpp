@@ -95,6 +95,7 @@ class MemoryPlanner {
   bool canOverwrite(int writer, int old) const {
     if (lastReader_[old] != writer_[writer]) return lastReader_[old] < writer_[writer];
     const Group& group = partition_.groups[writer_[writer]];
+    if (group.kind == FusedKernel::Kind::Routine) return false;
     const Member& own = *std::ranges::find(group.members, writer, &Member::stage);
     const Shape strides = contiguousStrides(stages_[old].shape());
     const Index written = linearize(writtenIndices(*stages_[writer], own.position), strides);

@@ -4,6 +4,7 @@
 
 #include "fuse/flatten.h"
 #include "fuse/normalize.h"
+#include "fuse/routine.h"
 #include "fuse/workspace.h"
 
 namespace frit {
@@ -46,7 +47,11 @@ Schedule fuse(const Program& program, std::vector<Result> results, bool fusing) 
   partition.groups = formGroups(partition.stages, partition.roots, fusing);
   planMemory(partition, results, schedule);
   for (Group& group : partition.groups) {
-    normalize(schedule.kernels.emplace_back(flattenGroup(partition, std::move(group))));
+    if (group.kind == FusedKernel::Kind::Routine) {
+      schedule.kernels.push_back(describeRoutine(partition, group));
+    } else {
+      normalize(schedule.kernels.emplace_back(flattenGroup(partition, std::move(group))));
+    }
   }
   shareWorkspace(schedule);
   return schedule;

@@ -48,9 +48,11 @@ struct FusedKernel {
     Plain,        ///< A map if it has no reduced axes.
     Contraction,  ///< Its one Reduce sums products of two loads. What follows is the epilogue.
     Serial,       ///< The steps along its reduced axes must run in order: a fold, a scan or a scatter.
+    Routine,      ///< Its code only lists its slots. See routine.h.
   };
 
   Kind kind = Kind::Plain;
+  Routine routine = Routine::Order;
   Kernel code;
   Shape extents;  ///< The parallel axes, and then the reduced ones. None has extent 1.
   size_t parallelAxes = 0;

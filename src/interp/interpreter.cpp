@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/tensor.h"
+#include "interp/routines.h"
 
 namespace frit {
 namespace {
@@ -157,6 +158,13 @@ Tensor evaluateStage(const Stage& stage, const StageValues& tensors, const std::
     if (stage.base) copyElements(tensors[stage.base->id].value(), result);
   }
   if (numel(stage.domain) == 0) return result;
+  if (stage.kind == Stage::Kind::Routine) {
+    std::vector<Tensor> operands;
+    operands.reserve(stage.operands.size());
+    for (const Expr& load : stage.operands) operands.push_back(contiguous(tensors[load->stage->id].value()));
+    evaluateRoutine(stage, operands, result);
+    return result;
+  }
   PointEvaluator evaluator(stage, tensors);
   if (stage.kind == Stage::Kind::Reduce || stage.kind == Stage::Kind::Fold) {
     evaluateReduction(stage, evaluator, result.data());
@@ -184,10 +192,7 @@ std::vector<Tensor> interpret(const Program& program, const std::vector<StageRef
   for (const StageRef& stage : wanted) ++reads[stage->id];
   for (size_t id = stages.size(); id-- > 0;) {
     if (reads[id] == 0) continue;
-    if (stages[id]->base) sources[id].push_back(stages[id]->base->id);
-    for (const Node* node : nodesOf(*stages[id])) {
-      if (node->stage) sources[id].push_back(node->stage->id);
-    }
+    sources[id] = sourceIds(*stages[id]);
     for (const int source : sources[id]) ++reads[source];
   }
 
@@ -195,7 +200,7 @@ std::vector<Tensor> interpret(const Program& program, const std::vector<StageRef
   for (const StageRef& stage : stages) {
     if (reads[stage->id] == 0) continue;
     const bool baseIsSpare =
-        stage->base && stage->base->kind == Stage::Kind::Update && reads[stage->base->id] == 1;
+        stage->base && stages[stage->base->id]->kind == Stage::Kind::Update && reads[stage->base->id] == 1;
     try {
       tensors[stage->id] = evaluateStage(*stage, tensors, arguments, baseIsSpare);
     } catch (const Error& error) {

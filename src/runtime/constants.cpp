@@ -17,15 +17,6 @@ struct Foldable {
   Device device;
 };
 
-std::vector<int> sourcesOf(const Stage& stage) {
-  std::vector<int> sources;
-  if (stage.base) sources.push_back(stage.base->id);
-  for (const Node* node : nodesOf(stage)) {
-    if (node->stage) sources.push_back(node->stage->id);
-  }
-  return sources;
-}
-
 Foldable findFoldable(const Program& program) {
   const std::vector<StageRef>& stages = program.stages();
   Foldable foldable;
@@ -37,7 +28,7 @@ Foldable findFoldable(const Program& program) {
     if (stage->tensor && stage->tensor->device().kind != Device::CPU)
       foldable.device = stage->tensor->device();
     int64_t total = stage->tensor ? stage.numel() : 0;
-    sources[stage->id] = sourcesOf(*stage);
+    sources[stage->id] = sourceIds(*stage);
     for (const int source : sources[stage->id]) total = std::min(total + bound[source], kMaxElements);
     const bool isConstant =
         std::ranges::all_of(sources[stage->id], [&](int source) { return bound[source] > 0; });
