@@ -4,6 +4,8 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <fstream>
 #include <set>
 
 #include "base/tensor.h"
@@ -35,8 +37,9 @@ std::pair<Operand, Tensor> bindInput(const FixtureInput& input, int position) {
   return {number, tensor};
 }
 
-/// How the interpreter's results differ from the fixture's. It is empty if they match.
-std::string interpretedDifference(const Fixture& fixture) {
+/// How the interpreter's results differ from the fixture's. It is empty if they match. An expected
+/// error is also added to `errors`.
+std::string interpretedDifference(const Fixture& fixture, std::string& errors) {
   std::vector<Operand> operands;
   std::vector<Tensor> tensors;
   for (const FixtureInput& input : fixture.inputs) {
@@ -54,17 +57,23 @@ std::string interpretedDifference(const Fixture& fixture) {
     }
     return outcomeDifference(fixture, std::span(results).first(count), tensors);
   } catch (const Error& error) {
-    return fixture.fails ? "" : error.what();
+    if (fixture.fails) errors += errorLine(fixture, error.what()) + "\n";
+    return errorDifference(fixture, error.what());
   }
 }
 
+// FRIT_TEST_REWRITE=1 saves the errors as they are now. Check that each new one is what its row was written
+// for.
 TEST_CASE("the interpreter gives PyTorch's results") {
   for (const std::string& family : fixtureFamilies()) {
     SUBCASE(family.c_str()) {
+      std::string errors;
       for (const Fixture& fixture : loadFixtures(family)) {
-        const std::string fault = interpretedDifference(fixture);
+        const std::string fault = interpretedDifference(fixture, errors);
         CHECK_MESSAGE(fault.empty(), fault, ": ", describe(fixture));
       }
+      if (std::getenv("FRIT_TEST_REWRITE") != nullptr && !errors.empty())
+        std::ofstream(errorsFile(family)) << errors;
     }
   }
 }

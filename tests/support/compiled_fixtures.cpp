@@ -44,7 +44,8 @@ void runOrBisect(const FusionCompiler& compiler, std::span<const Fixture> batch,
     runTogether(compiler, batch, device, faults);
   } catch (const Error& error) {
     if (batch.size() == 1) {
-      if (!batch[0].fails) faults.push_back(error.what() + (": " + describe(batch[0])));
+      const std::string fault = errorDifference(batch[0], error.what());
+      if (!fault.empty()) faults.push_back(fault + ": " + describe(batch[0]));
       return;
     }
     const size_t before = faults.size();

@@ -91,15 +91,35 @@ std::vector<Fixture> loadFixtures(const std::string& family) {
   const Json file = Json::from_msgpack(
       std::ifstream(fmt::format("{}/{}.msgpack", kFixtureFolder, family), std::ios::binary));
   std::vector<Fixture> fixtures;
+  std::ifstream errors(errorsFile(family));
   int number = 0;
   for (const Json& row : file.at("rows")) {
     for (const Json& entry : row.at("cases")) {
       fixtures.push_back(decodeFixture(row, entry, file.at("tensors")));
       fixtures.back().row = number;
+      if (fixtures.back().fails) std::getline(errors, fixtures.back().error);
     }
     ++number;
   }
   return fixtures;
+}
+
+std::string errorsFile(const std::string& family) {
+  return fmt::format("{}/tests/ops/errors/{}.txt", FRIT_SOURCE_DIR, family);
+}
+
+std::string errorLine(const Fixture& fixture, const std::string& message) {
+  const size_t place = message.find(" (");
+  const size_t end = message.find("): ");
+  const std::string text =
+      place < end && end != std::string::npos ? message.substr(0, place) + message.substr(end + 1) : message;
+  return fmt::format("{} {}", name(fixture.dtype), text);
+}
+
+std::string errorDifference(const Fixture& fixture, const std::string& message) {
+  if (!fixture.fails) return message;
+  const std::string line = errorLine(fixture, message);
+  return line == fixture.error ? "" : fmt::format("got the error '{}', expected '{}'", line, fixture.error);
 }
 
 std::string graphText(std::span<const Fixture> fixtures) {

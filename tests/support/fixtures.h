@@ -32,6 +32,7 @@ struct Fixture {
 
   std::vector<FixtureInput> inputs;  ///< Tensors that no other fixture shares.
   bool fails = false;
+  std::string error;  ///< If it fails: its line of the family's file in tests/ops/errors.
   std::vector<Tensor> outputs;
   std::vector<std::pair<size_t, Tensor>> mutated;  ///< The inputs that change, with their new values.
   Tolerance tolerance;
@@ -40,6 +41,14 @@ struct Fixture {
 /// The names of the files in tests/ops/fixtures, in order.
 std::vector<std::string> fixtureFamilies();
 std::vector<Fixture> loadFixtures(const std::string& family);
+
+/// The file that has a line for each failing fixture of a family, in order, with the error that Frit must
+/// give.
+std::string errorsFile(const std::string& family);
+/// An error's message as that file has it: after the dtype, and without the place in the graph.
+std::string errorLine(const Fixture& fixture, const std::string& message);
+/// Says how an error differs from what the fixture expects. It is empty if they match.
+std::string errorDifference(const Fixture& fixture, const std::string& message);
 
 /// One graph with the inputs and the results of all of `fixtures`, in order.
 std::string graphText(std::span<const Fixture> fixtures);

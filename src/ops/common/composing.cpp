@@ -13,6 +13,10 @@ StageRef castElements(const StageRef& source, DType dtype) {
   return mapElements(source, [&](const Expr& value) { return cast(value, dtype); });
 }
 
+StageRef filledWith(Shape shape, const Expr& value) {
+  return compute(std::move(shape), [&](const Indices&) { return value; });
+}
+
 Expr loadWide(const StageRef& source, Indices position) {
   return cast(source.load(std::move(position)), computeType(source.dtype()));
 }

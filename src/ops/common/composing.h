@@ -10,6 +10,8 @@ namespace frit {
 /// Replaces each element of `source` by a function of it.
 StageRef mapElements(const StageRef& source, const std::function<Expr(const Expr&)>& function);
 StageRef castElements(const StageRef& source, DType dtype);
+/// A tensor whose elements are all `value`, in its dtype.
+StageRef filledWith(Shape shape, const Expr& value);
 /// An element in its compute type.
 Expr loadWide(const StageRef& source, Indices position);
 /// Fails on a quantized tensor.

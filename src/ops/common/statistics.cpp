@@ -64,25 +64,100 @@ Indices Reduction::pick(const Indices& position, bool reduced) const {
   return picked;
 }
 
-// Two passes, because the mean of squares less the squared mean cancels when the mean is large.
-Moments moments(const StageRef& source, const Reduction& over, double correction) {
-  const DType wide = computeType(source.dtype());
-  const StageRef mean = over.mean(wide, [&](const Indices& at) { return loadWide(source, at); });
+namespace {
+
+/// Elements whose magnitudes add up to a number in this range have squared deviations that float32 holds,
+/// down to deviations of one ulp. Others are brought into it by a power of two, which rounds nothing.
+constexpr double kLeastSafeTotal = 0x1p-20;
+constexpr double kGreatestSafeTotal = 0x1p60;
+constexpr double kRescaling = 0x1p80;
+
+Expr isInfinite(const Expr& value) {
+  return equal(apply(Op::Abs, value), constant(value.dtype(), highest(value.dtype())));
+}
+
+/// The second pass, over the elements less `pivot`. One pass would cancel when the mean is large.
+Moments momentsAbout(const StageRef& pivot, const Reduction& over, double correction,
+                     const ComputeBody& deviation) {
+  const DType wide = pivot.dtype();
+  const StageRef residual = over.mean(wide, deviation);
   const StageRef squares = over.reduce(Op::Add, wide, [&](const Indices& at) {
-    const Expr deviation = loadWide(source, at) - over.load(mean, at);
-    return deviation * deviation;
+    const Expr value = deviation(at);
+    return value * value;
   });
-  const double freedom = std::max(0.0, static_cast<double>(over.count()) - correction);
-  return {mean, mapElements(squares, [&](const Expr& sum) { return sum / realParameter(freedom, wide); })};
+  const auto count = static_cast<double>(over.count());
+  const StageRef variance = compute(over.kept(), [&](const Indices& at) {
+    const Expr sum = squares.load(at);
+    const Expr offset = residual.load(at);
+    const Expr corrected = maximum(sum - offset * offset * realParameter(count, wide), 0);
+    return select(isInfinite(sum), sum, corrected) / realParameter(std::max(0.0, count - correction), wide);
+  });
+  return {pivot, residual, variance};
+}
+
+Moments plainMoments(const StageRef& source, const Reduction& over, double correction) {
+  const StageRef pivot =
+      over.mean(computeType(source.dtype()), [&](const Indices& at) { return loadWide(source, at); });
+  return momentsAbout(pivot, over, correction,
+                      [&](const Indices& at) { return loadWide(source, at) - over.load(pivot, at); });
+}
+
+StageRef squareRoots(const StageRef& source) {
+  return mapElements(source, [](const Expr& value) { return apply(Op::Sqrt, value); });
+}
+
+}  // namespace
+
+StageRef Moments::mean() const {
+  return compute(pivot.shape(), [&](const Indices& at) {
+    const Expr rough = pivot.load(at);
+    return select(isInfinite(rough), rough, rough + residual.load(at));
+  });
+}
+
+Expr Moments::centred(const StageRef& source, const Reduction& over, const Indices& position) const {
+  return loadWide(source, position) - over.load(pivot, position) - over.load(residual, position);
+}
+
+Moments moments(const StageRef& source, const Reduction& over) { return plainMoments(source, over, 0); }
+
+Spread spreadOf(const StageRef& source, const Reduction& over, double correction) {
+  const DType wide = computeType(source.dtype());
+  // PyTorch has no wider type for float64 either, and the squares of float16 always fit.
+  if (source.dtype() == DType::Float64 || source.dtype() == DType::Float16) {
+    const Moments plain = plainMoments(source, over, correction);
+    return {plain.mean(), plain.variance, squareRoots(plain.variance)};
+  }
+  // The first pass adds up shares of the mean, which cannot overflow, and their magnitudes.
+  const auto count = static_cast<double>(over.count());
+  const Expr fraction = realParameter(1 / count, wide);
+  const auto share = [&](const Indices& at) { return loadWide(source, at) * fraction; };
+  const StageRef rough = over.reduce(Op::Add, wide, share);
+  const StageRef magnitude =
+      over.reduce(Op::Add, wide, [&](const Indices& at) { return apply(Op::Abs, share(at)); });
+  const StageRef scale = mapElements(magnitude, [&](const Expr& average) {
+    const Expr total = average * realParameter(count, wide);
+    return select(total > kGreatestSafeTotal, 1 / kRescaling,
+                  select(total < kLeastSafeTotal, kRescaling, cast(1, wide)));
+  });
+  const StageRef pivot =
+      compute(over.kept(), [&](const Indices& at) { return rough.load(at) * scale.load(at); });
+  const Moments scaled = momentsAbout(pivot, over, correction, [&](const Indices& at) {
+    return apply(Op::Fma, loadWide(source, at), over.load(scale, at), -over.load(pivot, at));
+  });
+  const auto unscaled = [&](const StageRef& value) {
+    return compute(over.kept(), [&](const Indices& at) { return value.load(at) / scale.load(at); });
+  };
+  return {unscaled(scaled.mean()), unscaled(unscaled(scaled.variance)),
+          unscaled(squareRoots(scaled.variance))};
 }
 
 Exponentials exponentials(const StageRef& source, const Reduction& over, bool finiteShift) {
   const DType wide = computeType(source.dtype());
   StageRef shift = over.reduce(Op::Max, wide, [&](const Indices& at) { return loadWide(source, at); });
   if (finiteShift) {
-    shift = mapElements(shift, [&](const Expr& greatest) {
-      return select(equal(apply(Op::Abs, greatest), constant(wide, highest(wide))), 0, greatest);
-    });
+    shift =
+        mapElements(shift, [](const Expr& greatest) { return select(isInfinite(greatest), 0, greatest); });
   }
   const StageRef terms = compute(source.shape(), [&](const Indices& at) {
     return apply(Op::Exp, loadWide(source, at) - over.load(shift, at));

@@ -38,14 +38,29 @@ class Reduction {
   Shape extents_;
 };
 
-/// Both are reduced stages of the compute type.
+/// Reduced stages of the compute type. The mean is kept in two parts, because its rounding alone can be all
+/// the spread of a nearly constant row.
 struct Moments {
-  StageRef mean;
+  StageRef pivot;     ///< The mean as the first pass found it.
+  StageRef residual;  ///< The mean of the elements less `pivot`.
   StageRef variance;
+
+  StageRef mean() const;
+  /// The element of `source` at `position`, less the mean.
+  Expr centred(const StageRef& source, const Reduction& over, const Indices& position) const;
 };
 
-/// The variance is the sum of squared deviations over the count less `correction`.
-Moments moments(const StageRef& source, const Reduction& over, double correction = 0);
+/// For the norms. As in PyTorch's, squares past the compute type's range give an infinite variance.
+Moments moments(const StageRef& source, const Reduction& over);
+
+/// Reduced stages of the compute type, each right wherever that type can hold it.
+struct Spread {
+  StageRef mean;
+  StageRef variance;  ///< The sum of squared deviations, over the count less the correction.
+  StageRef deviation;
+};
+
+Spread spreadOf(const StageRef& source, const Reduction& over, double correction);
 
 /// Exponentials that cannot overflow, in the compute type: softmax is `terms / sum`.
 struct Exponentials {

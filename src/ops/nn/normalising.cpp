@@ -78,12 +78,9 @@ StageRef inverseDeviation(const StageRef& variance, const Operand& epsilon) {
 }
 
 /// Unlike aten::mean, the norms report 0 as the mean of nothing.
-Moments normMoments(const StageRef& source, const Reduction& over) {
-  Moments result = moments(source, over);
-  if (over.count() == 0) {
-    result.mean = mapElements(result.mean, [](const Expr& mean) { return constant(mean.dtype(), {}); });
-  }
-  return result;
+StageRef reportedMean(const Moments& statistics, const Reduction& over) {
+  if (over.count() > 0) return statistics.mean();
+  return mapElements(statistics.pivot, [](const Expr& mean) { return constant(mean.dtype(), {}); });
 }
 
 Reduction normalizedDimensions(const StageRef& source, const Shape& normalized) {
@@ -101,14 +98,15 @@ Operand::List layerNorm(const Call& call) {
   NormParameters parameters(source.dtype(), over.extents());
   const StageRef weight = parameters.take(call[2], "weight");
   const StageRef bias = parameters.take(call[3], "bias");
-  const Moments row = normMoments(source, over);
+  const Moments row = moments(source, over);
   const StageRef scale = inverseDeviation(row.variance, call[4]);
   const StageRef result = compute(source.shape(), [&](const Indices& at) {
-    const Expr normal = (loadWide(source, at) - over.load(row.mean, at)) * over.load(scale, at);
+    const Expr normal = row.centred(source, over, at) * over.load(scale, at);
     return cast(scaleAndShift(normal, weight, bias, over.within(at)), source.dtype());
   });
   const DType statistics = parameters.statisticsType();
-  return {result, over.result(row.mean, statistics, true), over.result(scale, statistics, true)};
+  return {result, over.result(reportedMean(row, over), statistics, true),
+          over.result(scale, statistics, true)};
 }
 
 Operand::List rmsNorm(const Call& call) {
@@ -152,15 +150,15 @@ Operand::List groupNorm(const Call& call, const Operand& weights, const Operand&
   shape.insert(shape.begin() + 1, groups);
   const StageRef grouped = call.op("aten::reshape", {source, shape}).tensor();
   const Reduction over = Reduction::trailing(shape, 2);
-  const Moments group = normMoments(grouped, over);
+  const Moments group = moments(grouped, over);
   const StageRef scale = inverseDeviation(group.variance, epsilon);
   const StageRef result = compute(shape, [&](const Indices& at) {
-    const Expr normal = (loadWide(grouped, at) - over.load(group.mean, at)) * over.load(scale, at);
+    const Expr normal = group.centred(grouped, over, at) * over.load(scale, at);
     return cast(scaleAndShift(normal, weight, bias, {at[1] * shape[2] + at[2]}), source.dtype());
   });
   const DType statistics = parameters.statisticsType();
-  return {call.op("aten::reshape", {result, source.shape()}), castElements(group.mean, statistics),
-          castElements(scale, statistics)};
+  return {call.op("aten::reshape", {result, source.shape()}),
+          castElements(reportedMean(group, over), statistics), castElements(scale, statistics)};
 }
 
 /// Moves a running statistic towards `observed * factor`. A null one stays null.
@@ -182,37 +180,43 @@ Operand::List batchNorm(const Call& call) {
   NormParameters parameters(source.dtype(), channels);
   const StageRef weight = parameters.take(call[1], "weight");
   const StageRef bias = parameters.take(call[2], "bias");
-  Moments running = {parameters.take(call[3], "running_mean"), parameters.take(call[4], "running_var")};
-  const bool training = call[5].boolean();
+  StageRef runningMean = parameters.take(call[3], "running_mean");
+  StageRef runningVariance = parameters.take(call[4], "running_var");
+  const DType statistics = parameters.statisticsType();
+  const auto weighted = [&](const StageRef& inverse) {
+    return compute(channels,
+                   [&](const Indices& at) { return scaleAndShift(inverse.load(at), weight, {}, at); });
+  };
 
-  Moments used = running;
-  if (training) {
-    Shape dims = {0};
-    for (int64_t dim = 2; dim < source.rank(); ++dim) dims.push_back(dim);
-    const Reduction over(source.shape(), dims);
-    used = moments(source, over);
-    if (const auto count = static_cast<double>(over.count()); count > 0) {
-      running = {updateRunning(running.mean, used.mean, 1, call[6].number()),
-                 updateRunning(running.variance, used.variance, count / (count - 1), call[6].number())};
-    }
-  } else if (!running.mean || !running.variance) {
-    fail("running_mean and running_var are needed when not training");
+  if (!call[5].boolean()) {
+    if (!runningMean || !runningVariance) fail("running_mean and running_var are needed when not training");
+    const StageRef scale = weighted(inverseDeviation(runningVariance, call[7]));
+    const StageRef shift = compute(channels, [&](const Indices& at) {
+      return scaleAndShift(-loadWide(runningMean, at), scale, bias, at);
+    });
+    const StageRef result = compute(source.shape(), [&](const Indices& at) {
+      return cast(scaleAndShift(loadWide(source, at), scale, shift, {at[1]}), source.dtype());
+    });
+    const Expr zero = constant(statistics, {});
+    return {result, filledWith({0}, zero), filledWith({0}, zero), runningMean, runningVariance};
   }
 
-  const StageRef inverse = inverseDeviation(used.variance, call[7]);
-  const StageRef scale =
-      compute(channels, [&](const Indices& at) { return scaleAndShift(inverse.load(at), weight, {}, at); });
-  const StageRef shift = compute(
-      channels, [&](const Indices& at) { return scaleAndShift(-loadWide(used.mean, at), scale, bias, at); });
+  Shape dims = {0};
+  for (int64_t dim = 2; dim < source.rank(); ++dim) dims.push_back(dim);
+  const Reduction over(source.shape(), dims);
+  const Moments batch = moments(source, over);
+  const StageRef mean = batch.mean();
+  if (const auto count = static_cast<double>(over.count()); count > 0) {
+    runningMean = updateRunning(runningMean, mean, 1, call[6].number());
+    runningVariance = updateRunning(runningVariance, batch.variance, count / (count - 1), call[6].number());
+  }
+  const StageRef inverse = inverseDeviation(batch.variance, call[7]);
+  const StageRef scale = weighted(inverse);
   const StageRef result = compute(source.shape(), [&](const Indices& at) {
-    return cast(scaleAndShift(loadWide(source, at), scale, shift, {at[1]}), source.dtype());
+    return cast(scaleAndShift(batch.centred(source, over, at), scale, bias, {at[1]}), source.dtype());
   });
-  const auto saved = [&](const StageRef& statistic) {
-    const DType dtype = parameters.statisticsType();
-    return training ? castElements(statistic, dtype)
-                    : compute({0}, [&](auto&) { return constant(dtype, {}); });
-  };
-  return {result, saved(used.mean), saved(inverse), running.mean, running.variance};
+  return {result, castElements(mean, statistics), castElements(inverse, statistics), runningMean,
+          runningVariance};
 }
 
 Operand::List batchNormInPlace(const Call& call) {

@@ -98,9 +98,9 @@ void registerSpread(Registrar& ops, const char* op, bool root, bool withMean) {
   const auto spread = [=](const Operand& self, const Operand& dims, const Operand& correction, bool keepdim) {
     const StageRef source = floatingTensor(self);
     const Reduction over = reductionOf(source, dims);
-    auto [mean, value] = moments(source, over, correction.isNone() ? 1 : correction.real());
-    if (root) value = mapElements(value, [](const Expr& variance) { return apply(Op::Sqrt, variance); });
-    const Operand result = over.result(value, source.dtype(), keepdim);
+    const auto [mean, variance, deviation] =
+        spreadOf(source, over, correction.isNone() ? 1 : correction.real());
+    const Operand result = over.result(root ? deviation : variance, source.dtype(), keepdim);
     return withMean ? Operand::List{result, over.result(mean, source.dtype(), keepdim)} : result;
   };
   // `unbiased` is a correction of 0 or 1, so the second schema also serves the overload that has both.

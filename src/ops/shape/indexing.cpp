@@ -21,14 +21,32 @@ Index checkedIndex(const Expr& position, int64_t extent, int64_t uses) {
                    extent);
 }
 
-namespace {
-
 StageRef indexTensor(const Operand& operand) {
   StageRef indices = operand.tensor();
   const bool integral = indices.dtype() == DType::Int64 || indices.dtype() == DType::Int32;
   if (!integral) fail("indices must be int64 or int32, not {}", name(indices.dtype()));
   return indices;
 }
+
+StageRef combineAt(const StageRef& base, const Shape& domain, const Destination& destination,
+                   const ComputeBody& value, Op combine) {
+  const DType dtype = base.dtype();
+  if (!isHalf(dtype) || combine == Op::Min || combine == Op::Max)
+    return update(base, domain, destination, value, true, combine);
+  const DType wide = computeType(dtype);
+  // A few rows of a large table must not cost two passes over it. Converting only what is written takes two
+  // more scatters, each about half as fast as a plain pass.
+  if (numel(domain) * 2 >= base.numel())
+    return castElements(combineAt(castElements(base, wide), domain, destination, value, combine), dtype);
+  const auto readFrom = [&](const StageRef& source) {
+    return [&](const Indices& at) { return source.load(destination(at)); };
+  };
+  const StageRef touched = update(uninitialized(base.shape(), wide), domain, destination, readFrom(base));
+  const StageRef combined = combineAt(touched, domain, destination, value, combine);
+  return update(base, domain, destination, readFrom(combined));
+}
+
+namespace {
 
 Index readIndex(const StageRef& indices, Indices at, int64_t extent) {
   return checkedIndex(indices.load(std::move(at)), extent, indices.numel());
@@ -122,34 +140,82 @@ StageRef indexSelect(const Call& call) {
   return withRankOf(call[0].tensor(), compute(along.slices(), element));
 }
 
-StageRef scatter(const Call& call, bool accumulate) {
+/// How the values that are written meet each other and the old element.
+struct Meeting {
+  std::optional<Op> combine;  ///< Without one, the last value stays.
+  bool includesOld = true;
+  bool averages = false;
+};
+
+Meeting meetingNamed(const std::string& reduction, bool includesOld) {
+  if (reduction == "sum" || reduction == "mean") return {Op::Add, includesOld, reduction == "mean"};
+  if (reduction == "prod") return {Op::Mul, includesOld};
+  if (reduction == "amax" || reduction == "max") return {Op::Max, includesOld};
+  if (reduction == "amin" || reduction == "min") return {Op::Min, includesOld};
+  fail("reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not '{}'", reduction);
+}
+
+StageRef averageAt(const StageRef& base, const Shape& domain, const Destination& destination,
+                   const ComputeBody& value, bool includesOld) {
+  if (base.dtype() == DType::Bool) fail("the mean is not defined for bool");
+  const DType wide = computeType(base.dtype());
+  const StageRef sums =
+      combineAt(isHalf(base.dtype()) ? castElements(base, wide) : base, domain, destination, value);
+  const StageRef counts =
+      combineAt(filledWith(base.shape(), cast(includesOld ? 1 : 0, positionType(numel(domain) + 1))), domain,
+                destination, [](const Indices&) { return 1; });
+  return compute(base.shape(), [&](const Indices& at) {
+    const Expr sum = loadWide(sums, at);
+    const Expr count = cast(maximum(counts.load(at), 1), wide);
+    const Expr mean = sum / count;
+    // Integers round down, and their division truncates.
+    return cast(isFloating(wide) ? mean : mean - cast(mean * count > sum, wide), base.dtype());
+  });
+}
+
+StageRef writeAt(StageRef base, const Shape& domain, const Destination& destination, const ComputeBody& value,
+                 const Meeting& meeting) {
+  if (!meeting.combine) return update(base, domain, destination, value);
+  if (!meeting.includesOld) {
+    const Op combine = *meeting.combine;
+    const DType dtype = base.dtype();
+    const Expr start = combine == Op::Max   ? constant(dtype, lowest(dtype))
+                       : combine == Op::Min ? constant(dtype, highest(dtype))
+                                            : cast(combine == Op::Mul ? 1 : 0, dtype);
+    base = update(base, domain, destination, [&](const Indices&) { return start; });
+  }
+  if (meeting.averages) return averageAt(base, domain, destination, value, meeting.includesOld);
+  return combineAt(base, domain, destination, value, *meeting.combine);
+}
+
+StageRef scatter(const Call& call, const Meeting& meeting) {
   const AlongDimension along(call);
   const StageRef values = writtenValues(call[3], along.self);
   if (along.indices.numel() == 0) return copyOf(call[0].tensor());
   along.requireCover(along.self, along.dim);
   if (call[3].isTensor()) along.requireCover(atLeastVector(values), -1);
-  const StageRef result = update(
+  const StageRef result = writeAt(
       along.self, along.indices.shape(), [&](const Indices& at) { return along.byElement(at); },
-      [&](const Indices& at) { return values.load(values.rank() > 0 ? at : Indices{}); }, accumulate);
+      [&](const Indices& at) { return values.load(values.rank() > 0 ? at : Indices{}); }, meeting);
   return withRankOf(call[0].tensor(), result);
 }
 
-StageRef writeSlices(const Call& call, const StageRef& source, bool accumulate) {
+StageRef writeSlices(const Call& call, const StageRef& source, const Meeting& meeting) {
   const AlongDimension along(call);
   const StageRef values = atLeastVector(source);
   const Shape shape = along.slices();
   if (values.shape() != shape) fail("source has shape {}, not {}", str(source.shape()), str(shape));
   if (values.numel() == 0) return copyOf(call[0].tensor());
-  const StageRef result = update(
+  const StageRef result = writeAt(
       along.self, shape, [&](const Indices& at) { return along.bySlice(at); },
-      [&](const Indices& at) { return values.load(at); }, accumulate);
+      [&](const Indices& at) { return values.load(at); }, meeting);
   return withRankOf(call[0].tensor(), result);
 }
 
 StageRef indexAdd(const Call& call) {
   const StageRef source = writtenValues(call[3], call[0].tensor());
   const Expr alpha = call[4].number().expr(source.dtype());
-  return writeSlices(call, mapElements(source, [&](const Expr& value) { return value * alpha; }), true);
+  return writeSlices(call, mapElements(source, [&](const Expr& value) { return value * alpha; }), {Op::Add});
 }
 
 /// NumPy's indexing by a list with a tensor or None for each leading dimension. The tensors broadcast
@@ -237,9 +303,10 @@ StageRef indexPut(const Call& call) {
   const Shape shape = selection.shape();
   requireBroadcast(values, shape);
   if (numel(shape) == 0) return copyOf(self);
-  return update(
+  return writeAt(
       self, shape, [&](const Indices& at) { return selection.locate(at); },
-      [&](const Indices& at) { return values.loadBroadcast(at); }, call[3].boolean());
+      [&](const Indices& at) { return values.loadBroadcast(at); },
+      call[3].boolean() ? Meeting{Op::Add} : Meeting{});
 }
 
 }  // namespace
@@ -262,16 +329,27 @@ void registerIndexing(Registrar& ops) {
       "bool unsafe=False)",
       indexPut);
   add("aten::index_copy(Tensor self, int dim, Tensor index, Tensor source)",
-      [](const Call& call) { return writeSlices(call, writtenValues(call[3], call[0].tensor()), false); });
+      [](const Call& call) { return writeSlices(call, writtenValues(call[3], call[0].tensor()), {}); });
   add("aten::index_add(Tensor self, int dim, Tensor index, Tensor source, Scalar alpha=1)", indexAdd);
   add("aten::scatter(Tensor self, int dim, Tensor index, Tensor src)",
-      [](const Call& call) { return scatter(call, false); });
+      [](const Call& call) { return scatter(call, {}); });
   add("aten::scatter(Tensor self, int dim, Tensor index, Tensor src, str reduce)", [](const Call& call) {
-    if (call[4].string() != "add") fail("reduce=\"{}\" is not supported, only \"add\"", call[4].string());
-    return scatter(call, true);
+    const std::string& reduction = call[4].string();
+    if (reduction != "add" && reduction != "multiply")
+      fail("reduce must be 'add' or 'multiply', not '{}'", reduction);
+    return scatter(call, {reduction == "add" ? Op::Add : Op::Mul});
   });
   add("aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src)",
-      [](const Call& call) { return scatter(call, true); });
+      [](const Call& call) { return scatter(call, {Op::Add}); });
+  add("aten::scatter_reduce(Tensor self, int dim, Tensor index, Tensor src, str reduce, bool "
+      "include_self=True)",
+      [](const Call& call) { return scatter(call, meetingNamed(call[4].string(), call[5].boolean())); });
+  add("aten::index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, bool "
+      "include_self=True)",
+      [](const Call& call) {
+        return writeSlices(call, writtenValues(call[3], call[0].tensor()),
+                           meetingNamed(call[4].string(), call[5].boolean()));
+      });
 }
 
 }  // namespace frit
