@@ -28,7 +28,12 @@ void registerFamilies(Registrar& registrar) {
   registerEinsum(registrar);
   registerConvolutions(registrar);
   registerWindows(registrar);
+  registerPooling(registrar);
   registerUpsampling(registrar);
+  registerGrids(registrar);
+  registerRegions(registrar);
+  registerBags(registrar);
+  registerConvolutionGradients(registrar);
 }
 
 }  // namespace frit

@@ -20,7 +20,12 @@ void registerAttention(Registrar& ops);
 void registerEinsum(Registrar& ops);
 void registerConvolutions(Registrar& ops);
 void registerWindows(Registrar& ops);
+void registerPooling(Registrar& ops);
 void registerUpsampling(Registrar& ops);
+void registerGrids(Registrar& ops);
+void registerRegions(Registrar& ops);
+void registerBags(Registrar& ops);
+void registerConvolutionGradients(Registrar& ops);
 
 void registerCasts(Registrar& registrar);
 void registerCreation(Registrar& registrar);

@@ -45,6 +45,10 @@ void requireBroadcast(const StageRef& tensor, const Shape& shape) {
   }
 }
 
+void requireShape(const StageRef& tensor, const Shape& shape, const char* role) {
+  if (tensor.shape() != shape) fail("{} has shape {}, not {}", role, str(tensor.shape()), str(shape));
+}
+
 DType positionType(int64_t count) {
   return count <= highest(DType::Int32).integer() ? DType::Int32 : DType::Int64;
 }

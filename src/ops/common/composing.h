@@ -22,6 +22,8 @@ StageRef floatingTensor(const Operand& operand);
 void requireMultipliable(const StageRef& left, const StageRef& right);
 /// Fails unless `tensor` broadcasts to `shape`.
 void requireBroadcast(const StageRef& tensor, const Shape& shape);
+/// Fails unless `tensor` has this shape. `role` is its name in the message.
+void requireShape(const StageRef& tensor, const Shape& shape, const char* role);
 /// The dtype for positions below `count`. Int32 makes faster kernels.
 DType positionType(int64_t count);
 
@@ -29,6 +31,11 @@ DType positionType(int64_t count);
 template <class Values>
 Values dropLast(const Values& values, int64_t count) {
   return {values.begin(), values.end() - std::min(count, std::ssize(values))};
+}
+
+template <class Values>
+Values takeLast(const Values& values, int64_t count) {
+  return {values.end() - std::min(count, std::ssize(values)), values.end()};
 }
 
 template <class Values>

@@ -92,4 +92,9 @@ Expr softplusTail(const Expr& x) {
   return apply(Op::Log, sum) + (small - (sum - 1));
 }
 
+Expr logAddExp(const Expr& a, const Expr& b) {
+  // The difference of equal infinities would be NaN.
+  return maximum(a, b) + softplusTail(select(equal(a, b), 0, a - b));
+}
+
 }  // namespace frit

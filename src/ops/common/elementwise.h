@@ -70,5 +70,7 @@ inline Expr atLeast(const Expr& x, const Expr& low) { return select(x < low, low
 inline Expr atMost(const Expr& x, const Expr& high) { return select(x > high, high, x); }
 /// log(1 + exp(-|x|)), from inline functions only.
 Expr softplusTail(const Expr& x);
+/// log(exp(a) + exp(b)).
+Expr logAddExp(const Expr& a, const Expr& b);
 
 }  // namespace frit

@@ -48,7 +48,7 @@ class NormParameters {
   StageRef take(const Operand& operand, const char* role) {
     if (operand.isNone()) return {};
     StageRef tensor = operand.tensor();
-    if (tensor.shape() != shape_) fail("{} has shape {}, not {}", role, str(tensor.shape()), str(shape_));
+    requireShape(tensor, shape_, role);
     if (tensor.dtype() != input_ && tensor.dtype() != computeType(input_)) {
       fail("{} is {}, but the input is {}", role, name(tensor.dtype()), name(input_));
     }

@@ -28,4 +28,11 @@ Shape perDimension(const Operand& option, size_t count, const char* role, int64_
 std::vector<Window> makeWindows(const Shape& sizes, const Operand& stride, const Operand& padding,
                                 const Operand& dilation);
 
+/// The reverse of sliding `windows` along the last dimensions of `shape`: each element is the sum, in
+/// `dtype`, of `term` over the taps that fall on it. `term` takes the element's position with the window in
+/// place of its last dimensions, and the tap. It must give 0 for a window outside `counts`, which is how
+/// unused terms arrive.
+StageRef sumOverWindows(const Shape& shape, const std::vector<Window>& windows, const Shape& counts,
+                        DType dtype, const ReduceBody& term);
+
 }  // namespace frit

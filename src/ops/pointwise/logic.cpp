@@ -79,6 +79,13 @@ void registerLogic(Registrar& ops) {
                  floatTest([](const Expr& x) { return equal(abs(x), HUGE_VAL); }, false));
   addElementwise(ops, "aten::isfinite(Tensor self)", All,
                  floatTest([](const Expr& x) { return abs(x) < HUGE_VAL; }, true));
+  addElementwise(ops, "aten::signbit(Tensor self)", All, [](const Elements& x) {
+    return isFloating(x.dtype()) ? apply(Op::CopySign, 1, x[0]) < 0 : x[0] < 0;
+  });
+  addElementwise(ops, "aten::fmax(Tensor self, Tensor other)", All,
+                 [](const Elements& x) { return select((x[0] < x[1]) | isNan(x[0]), x[1], x[0]); });
+  addElementwise(ops, "aten::fmin(Tensor self, Tensor other)", All,
+                 [](const Elements& x) { return select((x[1] < x[0]) | isNan(x[0]), x[1], x[0]); });
 
   addElementwise(ops, "aten::logical_and(Tensor self, Tensor other)", All, onTruthValues(Op::And));
   addElementwise(ops, "aten::logical_or(Tensor self, Tensor other)", All, onTruthValues(Op::Or));

@@ -16,13 +16,6 @@ Expr logOdds(const Elements& x) {
   return apply(Op::Log, x.rounded(p / x.rounded(1 - p)));
 }
 
-Expr logAddExp(const Elements& x) {
-  const Expr a = x[0];
-  const Expr b = x[1];
-  // The difference of equal infinities would be NaN.
-  return maximum(a, b) + softplusTail(select(equal(a, b), x.literal(0), a - b));
-}
-
 }  // namespace
 
 void registerTranscendental(Registrar& ops) {
@@ -51,7 +44,8 @@ void registerTranscendental(Registrar& ops) {
   addElementwise(ops, "aten::lgamma(Tensor self)", AsFloats, Op::Lgamma);
   addElementwise(ops, "aten::atan2(Tensor self, Tensor other)", AsFloats, Op::Atan2);
   addElementwise(ops, "aten::logit(Tensor self, float? eps=None)", AsFloats, logOdds);
-  addElementwise(ops, "aten::logaddexp(Tensor self, Tensor other)", Floats, logAddExp);
+  addElementwise(ops, "aten::logaddexp(Tensor self, Tensor other)", Floats,
+                 [](const Elements& x) { return logAddExp(x[0], x[1]); });
 }
 
 }  // namespace frit

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "lower/movement.h"
 #include "lower/promotion.h"
+#include "ops/common/elementwise.h"
 #include "ops/common/statistics.h"
 #include "ops/families.h"
 
@@ -150,17 +151,27 @@ StageRef vectorNorm(const Call& call) {
   return over.result(normOf(over, order, wide, magnitude), result, call[3].boolean());
 }
 
-StageRef cumulativeSum(const Call& call) {
-  const StageRef source = plainTensor(call[0]);
-  const int axis = static_cast<int>(wrapDim(call[1].integer(), source.rank()));
-  const DType result = totalType(source, call[2]);
+/// Each element, combined by `step` with all before it along a dimension.
+StageRef runningTotal(const StageRef& source, const Operand& dim, DType result, const Expr& start,
+                      const std::function<Expr(const Expr&, const Expr&)>& step) {
+  const int axis = static_cast<int>(wrapDim(dim.integer(), source.rank()));
   if (source.rank() == 0) return broadcastAs(source, {}, result);
   // A running total cannot be blocked, so float32 keeps its digits in a double, as in PyTorch.
   const DType wide = result == DType::Float32 ? DType::Float64 : computeType(result);
-  const auto step = [&](const Expr& carry, const Indices& at) {
-    return carry + cast(cast(source.load(at), result), wide);
-  };
-  return scan(source.shape(), axis, result, constant(wide, {}), step);
+  return scan(source.shape(), axis, result, cast(start, wide), [&](const Expr& carry, const Indices& at) {
+    return step(carry, cast(cast(source.load(at), result), wide));
+  });
+}
+
+StageRef cumulative(const Call& call, Op combine) {
+  const StageRef source = plainTensor(call[0]);
+  return runningTotal(source, call[1], totalType(source, call[2]), combine == Op::Mul ? 1 : 0,
+                      [=](const Expr& carry, const Expr& value) { return apply(combine, carry, value); });
+}
+
+StageRef cumulativeLogSumExp(const Call& call) {
+  const StageRef source = floatingTensor(call[0]);
+  return runningTotal(source, call[1], source.dtype(), -HUGE_VAL, logAddExp);
 }
 
 }  // namespace
@@ -197,7 +208,11 @@ void registerReductions(Registrar& ops) {
   add("aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, "
       "ScalarType? dtype=None)",
       vectorNorm);
-  add("aten::cumsum(Tensor self, int dim, ScalarType? dtype=None)", cumulativeSum);
+  add("aten::cumsum(Tensor self, int dim, ScalarType? dtype=None)",
+      [](const Call& call) { return cumulative(call, Op::Add); });
+  add("aten::cumprod(Tensor self, int dim, ScalarType? dtype=None)",
+      [](const Call& call) { return cumulative(call, Op::Mul); });
+  add("aten::logcumsumexp(Tensor self, int dim)", cumulativeLogSumExp);
 }
 
 }  // namespace frit

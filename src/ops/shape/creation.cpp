@@ -55,6 +55,43 @@ Operand countUp(const Operand& start, const Operand& end, const Operand& step, c
   });
 }
 
+/// The rows and the columns of the elements of a matrix on and below a diagonal, or on and above it.
+Operand triangleIndices(const Call& call, bool lower) {
+  const int64_t rows = call[0].integer();
+  const int64_t columns = call[1].integer();
+  numel({rows, columns});
+  const DType dtype = dtypeOr(call[3], DType::Int64);
+  if (dtype != DType::Int32 && dtype != DType::Int64)
+    fail("indices must be int64 or int32, not {}", name(dtype));
+  // Row r has edge + r elements to the left of the cut, within 0 and `columns`.
+  const int64_t edge = std::clamp(call[2].integer(), -rows, columns) + (lower ? 1 : 0);
+  const auto leftOfCut = [&](const Expr& upTo) {
+    const auto ramp = [&](const Expr& end) {
+      const Expr rising = minimum(maximum(end, 0), integerParameter(columns));
+      return rising * (rising - 1) / 2 + maximum(end - rising, 0) * integerParameter(columns);
+    };
+    return ramp(upTo + integerParameter(edge)) - ramp(integerParameter(edge));
+  };
+  const auto before = [&](const Expr& row) {
+    return lower ? leftOfCut(row) : row * integerParameter(columns) - leftOfCut(row);
+  };
+  const int64_t count = rows == 0 || columns == 0 ? 0 : before(integerParameter(rows))->value.integer();
+  // Each element of the matrix writes to its place in the list, or else to a spare one at the end.
+  const auto place = [&](const Indices& at) {
+    const Expr row = indexValue(at[1]);
+    const Expr column = indexValue(at[2]);
+    const Expr cut = maximum(row + integerParameter(edge), 0);
+    const Expr wanted = before(row) + (lower ? column : column - cut);
+    return Indices{
+        at[0],
+        dataIndex(select(lower ? column < cut : column >= cut, wanted, integerParameter(count)), count + 1)};
+  };
+  const StageRef list = update(
+      uninitialized({2, count + 1}, dtype), {2, rows, columns}, place,
+      [&](const Indices& at) { return select(indexValue(at[0]) > 0, indexValue(at[2]), indexValue(at[1])); });
+  return count == 0 ? filled({2, 0}, 0, dtype) : remap(list, {2, count}, [](Indices at) { return at; });
+}
+
 /// A number, or lists of numbers that nest evenly.
 StageRef tensorOfNumbers(const Call& call, const Operand& data) {
   if (!data.isList()) return filled({}, data.number(), dtypeOr(call[1], resultType({data})));
@@ -154,6 +191,10 @@ void registerCreation(Registrar& registrar) {
       emptyPermuted);
   add(fmt::format("aten::scalar_tensor(Scalar s, {})", kTensorOptions),
       [](const Call& call) { return filled({}, call[0], dtypeOr(call[1], DType::Float32)); });
+  add(fmt::format("aten::tril_indices(int row, int col, int offset=0, {})", kTensorOptions),
+      [](const Call& call) { return triangleIndices(call, true); });
+  add(fmt::format("aten::triu_indices(int row, int col, int offset=0, {})", kTensorOptions),
+      [](const Call& call) { return triangleIndices(call, false); });
   add("aten::tensor(Any data, ScalarType? dtype=None, Device? device=None, bool requires_grad=False)",
       [](const Call& call) { return tensorOfNumbers(call, call[0]); });
   add("aten::fill(Tensor self, Tensor value)", [](const Call& call) {

@@ -186,6 +186,23 @@ Operand scatterStrided(const Call& call) {
   return aliases.allocateLike(stridedView(storage, self.shape(), aliases.strides(self), {}), self);
 }
 
+/// Without a dimension, the tensor is flattened first.
+Operand repeatEach(const Call& call) {
+  const int64_t repeats = call[1].integer();
+  if (repeats < 0) fail("repeats must not be negative, but is {}", repeats);
+  const StageRef self =
+      call[2].isNone() ? reshapeView(call[0].tensor(), {call[0].tensor().numel()}) : call[0].tensor();
+  const int64_t dim = call[2].isNone() ? 0 : existingDim(self, call[2].integer());
+  Shape shape = self.shape();
+  shape[dim] = numel({shape[dim], repeats});
+  if (!call[3].isNone() && call[3].integer() != shape[dim])
+    fail("output_size is {}, not {}", call[3].integer(), shape[dim]);
+  return remap(self, shape, [&](Indices position) {
+    position[dim] = position[dim] / std::max<int64_t>(repeats, 1);
+    return position;
+  });
+}
+
 }  // namespace
 
 void registerRearranging(Registrar& registrar) {
@@ -196,6 +213,7 @@ void registerRearranging(Registrar& registrar) {
   add("aten::stack(Tensor[] tensors, int dim=0)", stackPieces);
   add("aten::repeat(Tensor self, int[] repeats)",
       [](const Call& call) { return repeatTensor(call[0].tensor(), call[1].integers()); });
+  add("aten::repeat_interleave(Tensor self, int repeats, int? dim=None, int? output_size=None)", repeatEach);
   add("aten::tile(Tensor self, int[] dims)", tileTensor);
   add("aten::flip(Tensor self, int[] dims)", flipDims);
   add("aten::roll(Tensor self, int[] shifts, int[] dims=[])", rollDims);

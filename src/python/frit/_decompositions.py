@@ -10,17 +10,25 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload
+from torch._prims_common import make_channels_last_strides_for
+from torch.utils import _pytree as pytree
 
-from ._ops import KNOWN
+from ._ops import KNOWN, tensors_in
 
 aten = torch.ops.aten
 
 # PyTorch has decompositions of these, outside its core table.
 _MORE = (
-    aten._adaptive_avg_pool2d_backward,
+    aten._batch_norm_no_update,
+    aten._batch_norm_with_update,
+    aten._batch_norm_with_update_functional,
+    aten.addmv,
+    aten.batch_norm_backward,
     aten.cudnn_batch_norm,
     aten.cudnn_batch_norm_backward,
+    aten.dist,
     aten.embedding_dense_backward,
+    aten.ldexp,
     aten.native_batch_norm_backward,
     aten.native_group_norm_backward,
     aten.native_layer_norm_backward,
@@ -61,48 +69,48 @@ def _attention_backward(
     )
 
 
-def _convolution_backward(
-    gradient: Tensor,
-    image: Tensor,
-    weight: Tensor,
-    bias_sizes: list[int] | None,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
-    transposed: bool,
-    output_padding: list[int],
-    groups: int,
-    wanted: list[bool],
-) -> Any:
-    if transposed or image.dim() != 4 or not (image.is_contiguous() and weight.is_contiguous()):
+def _batch_norm(op: OpOverload, x: Tensor, *rest: Any) -> Any:
+    """Beside float32 weights, eager keeps a half type's statistics in float32. Its traces do not."""
+    if x.dtype.itemsize != 2 or not any(tensor.dtype == torch.float32 for tensor in tensors_in(rest)):
         return NotImplemented
-    stride, padding, dilation = ((list(pair) * 2)[:2] for pair in (stride, padding, dilation))
-    of_image = of_weight = of_bias = None
-    if wanted[0]:
-        # The rows and columns at the far edges that no window reached.
-        unread = [
-            (image.size(2 + d) + 2 * padding[d] - dilation[d] * (weight.size(2 + d) - 1) - 1) % stride[d]
-            for d in range(2)
-        ]
-        of_image = aten.convolution(gradient, weight, None, stride, padding, dilation, True, unread, groups)
-        of_image = of_image.contiguous()
-    if wanted[1]:
-        # The batch takes the place of the channels, and the gradient that of the filter.
-        swapped = image.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
-        filters = gradient.transpose(0, 1)
-        sums = aten.convolution(swapped, filters, None, dilation, padding, stride, False, [0, 0], groups)
-        of_weight = sums.transpose(0, 1)[:, :, : weight.size(2), : weight.size(3)].contiguous()
-    if wanted[2]:
-        of_bias = gradient.sum((0, 2, 3))
-    return of_image, of_weight, of_bias
+    result, *statistics = op(x.float(), *rest)
+    return result.to(x.dtype), *statistics
 
 
-def _max_pool_backward(gradient: Tensor, image: Tensor, *window_and_indices: Any) -> Any:
-    if not image.is_contiguous():
+def _embedding_bag(op: OpOverload, *args: Any) -> Any:
+    """The shapes of the results that are kept for the backward pass depend on the operands' strides."""
+    if all(tensor.is_contiguous() for tensor in tensors_in(args)):
         return NotImplemented
-    indices = window_and_indices[-1]
-    plane = image.new_zeros(image.shape).flatten(-2)
-    return plane.scatter_add(-1, indices.flatten(-2), gradient.flatten(-2)).view(image.shape)
+    return op(*(each.contiguous() if isinstance(each, Tensor) else each for each in args))
+
+
+def _as_strided(x: Tensor, sizes: list[int], strides: list[int], offset: int | None = None) -> Any:
+    """PyTorch marks [n, c, 1, 1] as channels-last in this way. It moves nothing, whatever the storage is."""
+    if x.dim() not in (4, 5) or not x.is_contiguous() or any(size != 1 for size in x.shape[2:]):
+        return NotImplemented
+    if list(sizes) != list(x.shape) or list(strides) != list(make_channels_last_strides_for(x.shape)):
+        return NotImplemented
+    if offset is not None and offset != x.storage_offset():
+        return NotImplemented
+    return x.view(x.size(0), *x.shape[2:], x.size(1)).movedim(-1, 1)
+
+
+def _distances(first: Tensor, second: Tensor, order: float, mode: int | None) -> Tensor:
+    return torch.linalg.vector_norm(first.unsqueeze(-2) - second.unsqueeze(-3), order, -1)
+
+
+def _take(x: Tensor, index: Tensor) -> Tensor:
+    return x.reshape(-1)[index.reshape(-1)].view(index.shape)
+
+
+def _put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
+    return x.reshape(-1).index_put((index.reshape(-1),), values.reshape(-1), accumulate).view(x.shape)
+
+
+def _copy_of_view(view: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    return pytree.tree_map(
+        lambda each: each.clone(memory_format=torch.contiguous_format), view(*args, **kwargs)
+    )
 
 
 def _multi_head_attention(
@@ -176,8 +184,14 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_MORE)}
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
-    table[aten.convolution_backward.default] = _convolution_backward
-    table[aten.max_pool2d_with_indices_backward.default] = _max_pool_backward
+    table[aten._cdist_forward.default] = _distances
+    table[aten.put.default] = _put
+    table[aten.take.default] = _take
+    for view in (aten.as_strided.default, aten.narrow.default, aten.permute.default, aten.unbind.int):
+        table[getattr(getattr(aten, f"{view._opname}_copy"), view._overloadname)] = functools.partial(
+            _copy_of_view, view
+        )
+    table[aten.view_copy.default] = functools.partial(_copy_of_view, aten.reshape.default)
     table[aten._native_multi_head_attention.default] = _multi_head_attention
     table[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
     for name in "abs add addcdiv addcmul div lerp mul neg pow reciprocal rsqrt sqrt sub".split():
@@ -185,4 +199,18 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
         for overload in packet.overloads():
             if not overload.endswith("out"):
                 table[getattr(packet, overload)] = functools.partial(_for_each, name)
-    return {op: rule for op, rule in table.items() if op._schema.name.removesuffix("_") not in KNOWN}
+    table = {op: rule for op, rule in table.items() if op._schema.name.removesuffix("_") not in KNOWN}
+
+    # Frit has these ops, and the rules rewrite only the calls that it would refuse.
+    table[aten.as_strided.default] = _as_strided
+    for op in (aten._embedding_bag.default, aten._embedding_bag_forward_only.default):
+        table[op] = functools.partial(_embedding_bag, op)
+    for op in (
+        aten._native_batch_norm_legit.default,
+        aten._native_batch_norm_legit.no_stats,
+        aten._native_batch_norm_legit_functional.default,
+        aten._native_batch_norm_legit_no_training.default,
+        aten.native_batch_norm.default,
+    ):
+        table[op] = functools.partial(_batch_norm, op)
+    return table
