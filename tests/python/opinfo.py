@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import frit
 import torch
-from frit._ops import _DTYPE_CODES, KNOWN
+from frit._ops import _DTYPE_CODES
 from support import count
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo import core
@@ -26,24 +26,44 @@ from torch.utils import _pytree as pytree
 
 BATCH = 96
 
-# Entries whose names differ from those of the ops that they call.
-OTHER_NAMES = {
-    *"T __getitem__ __radd__ __rand__ __rdiv__ __rmatmul__ __rmod__ __rmul__ __ror__ __rpow__".split(),
-    *"__rsub__ __rxor__ bfloat16 bool byte char double float half int long short linalg.vector_norm".split(),
-    *(f"nn.functional.{name}" for name in "cross_entropy logsigmoid interpolate softsign".split()),
-    "torch.ops.aten._safe_softmax.default",
+# Every entry runs unless it is here. Each word is a regular expression for a name without `nn.functional.`.
+EXCLUDED_ENTRIES = {
+    "it factors a matrix": """
+        linalg.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm).* cholesky.* lu.* geqrf ormqr svd.*
+        pca_lowrank pinverse logdet matrix_exp triangular_solve norm.nuc""",
+    "it is a special function that Frit lacks": """
+        special..*(bessel|polynomial).* special.(airy_ai|erfcx|i[01]e?|log_ndtr|ndtri|zeta) .*polygamma.*
+        erfinv i0 igammac? signal.windows.kaiser""",
+    "it takes or gives complex numbers": """
+        fft..* i?stft view_as_(real|complex) complex polar imag angle c(double|float|half) silu.complex""",
+    "it is random": """
+        cauchy exponential geometric log_normal normal([.].*)? uniform rand.* multinomial bernoulli rrelu
+        fractional_max_pool.d feature_alpha_dropout.with_train multi_head_attention_forward""",
+    "it is for CUDA, Triton or sparse tensors": """
+        jiterator.* torch._scaled_mm.* .*_(flash|efficient)_attention_forward bmm.triton_optimized
+        sparse..* to_sparse""",
+    "it gives a Python value, or reads one from a tensor": """
+        item allclose equal broadcast_shapes cov corrcoef one_hot gaussian_nll_loss ctc_loss""",
+    "it reads or resizes storage": "as_strided.partial_views resize(_as)?_",
+    "Frit lacks the op": """
+        addbmm frexp gcd lcm nextafter hash_tensor histogram(dd)? mode _segment_reduce.* pdist
+        binary_cross_entropy linear_cross_entropy.chunked.*""",
+    "it sorts, or its shape depends on data": """
+        combinations cumm(ax|in) isin kthvalue masked_(scatter|select) (masked.)?(nan)?(median|quantile) topk
+        (arg|m)?sort unique.* histc bincount bucketize searchsorted nonzero.* argwhere repeat_interleave""",
 }
 
-EXCLUDED_ENTRIES = {
-    "item": "the result is a Python number",
-    "as_strided.partial_views": "it reads storage outside its input",
-    r".*\.(unfold|interpolate\.(nearest-exact|linear|bicubic|trilinear|(inter-)?area))": "Frit lacks the op",
-    "bmm.triton_optimized|.*silu.complex": "it is for Triton or for complex numbers",
+EXCLUDED_GRADIENTS = {
+    "PyTorch's backward formula reads a tensor's data": "index_fill (index|scatter)_reduce.prod",
+    "PyTorch cannot trace the backward pass": "multi(label)?_margin_loss sgn",
+    "Frit lacks the backward op": "digamma",
 }
 
 # Eager's own rounding can exceed the tolerance in these: it rounds halves midway, or long sums cancel.
 INEXACT_IN_EAGER = (
-    "add|sub|rsub|.*_norm(_legit)?|log_softmax.*|.*(conv|attention|matmul|linear|_loss|cross_entropy).*"
+    "add|sub|rsub|addr|.*cross|.*_norm(_legit|_with_update)?|.*log_softmax.*|masked.logsumexp|index_(add|put|reduce.*)"
+    "|scatter.*|put|.*_put_accumulate|(lin|log)space.*|.*grid_sample.*|.*(avg_pool3d|interpolate.(area|.*linear|bicubic))"
+    "|.*(conv|attention|matmul|linear|_loss|cross_entropy).*"
 )
 
 
@@ -53,14 +73,30 @@ class Case:
     dtype: torch.dtype
     sample: object
     label: str
+    gradients: bool
 
     def __post_init__(self):
         arguments = (self.sample.input, self.sample.args, self.sample.kwargs)
         self.leaves, self.structure = pytree.tree_flatten(arguments)
         self.tensors = [leaf for leaf in self.leaves if torch.is_tensor(leaf)]
-        self.expected = self.call(copy.deepcopy(self.tensors))
+        self.expected = self.call(self.copies())
+
+    def copies(self):
+        return copy.deepcopy([tensor.detach() for tensor in self.tensors])
 
     def call(self, tensors):
+        if not self.gradients:
+            return self.forward(tensors)
+        varying = {k: tensor for k, tensor in enumerate(tensors) if self.tensors[k].requires_grad}
+
+        def weighted_sum(varying):
+            results = self.forward([varying.get(k, tensor) for k, tensor in enumerate(tensors)])
+            floats = [result.flatten() for result in results if result.is_floating_point()]
+            return sum((each * (torch.arange(len(each)) % 7 - 2.5)).sum() for each in floats)
+
+        return [gradient.clone() for gradient in torch.func.grad(weighted_sum)(varying).values()]
+
+    def forward(self, tensors):
         tensors = iter(tensors)
         leaves = [next(tensors) if torch.is_tensor(leaf) else leaf for leaf in self.leaves]
         first, args, kwargs = pytree.tree_unflatten(leaves, self.structure)
@@ -80,30 +116,30 @@ class Case:
         except AssertionError:
             if not re.fullmatch(INEXACT_IN_EAGER, self.entry.full_name):
                 raise
-        exact = self.call([t.double() if t.is_floating_point() else t.clone() for t in self.tensors])
+        if self.sample.kwargs.get("dtype") in (torch.float16, torch.bfloat16):
+            self.leaves = [torch.float64 if isinstance(leaf, torch.dtype) else leaf for leaf in self.leaves]
+        exact = self.call([t.double() if t.is_floating_point() else t for t in self.copies()])
         rounded = [wide.to(eager.dtype) for wide, eager in zip(exact, self.expected, strict=True)]
+        if "conv" in self.entry.name:  # sums of products may be as far from float64 as eager's are
+            slack = [(eager - wide).abs().max() for wide, eager in zip(rounded, self.expected)]
+            rounded = [
+                wide + (got - wide).clamp(-most, most) for wide, got, most in zip(rounded, actual, slack)
+            ]
         torch.testing.assert_close(actual, rounded, equal_nan=True)
         return "eager in float64"
-
-
-def is_listed(entry):
-    name = entry.name.removeprefix("nn.functional.").removeprefix("torch.ops.aten.")
-    return f"aten::{name}" in KNOWN or entry.name in OTHER_NAMES
 
 
 def exclusion(entry, sample):
     name, args, kwargs = entry.name.removeprefix("nn.functional."), sample.args, sample.kwargs
     if kwargs.get("dropout_p") or (
-        name == "dropout" and kwargs.get("training", True) and kwargs.get("p") != 0
+        "dropout" in name and kwargs.get("training", "alpha" not in name) and kwargs.get("p") != 0
     ):
         return "dropout is random"
-    if kwargs.get("reduce") == "multiply":
-        return "Frit refuses scatter with reduce=multiply"
-    if kwargs.get("mode") == "bilinear" and sample.input.dtype == torch.uint8:
-        return "Frit refuses bilinear resizing of uint8"
-    if name == "narrow" and torch.is_tensor(args[1]):
-        return "the start of narrow is a tensor's data"
-    if name == "embedding" and kwargs.get("max_norm") is not None:
+    if kwargs.get("mode") == "inter-area" and sample.input.dtype == torch.uint8:
+        return "Frit refuses inter-area resizing of uint8"
+    if name in ("narrow", "tensor_split") and any(map(torch.is_tensor, args)):
+        return "the bounds of a view are a tensor's data"
+    if name.startswith("embedding") and kwargs.get("max_norm") is not None:
         return "embedding with max_norm rewrites its table"
     if name in ("__getitem__", "index_put") and any(
         torch.is_tensor(leaf) and leaf.dtype == torch.bool for leaf in pytree.tree_leaves(args[0])
@@ -112,9 +148,9 @@ def exclusion(entry, sample):
     return None
 
 
-def samples_of(entry, dtype, extremes):
-    if not extremes:  # entry.sample_inputs gives the same, but walks the call stack for each sample
-        return entry.sample_inputs_func(entry, "cpu", dtype, False)
+def samples_of(entry, dtype, options):
+    if not options.extremes:  # entry.sample_inputs gives the same, but walks the call stack for each sample
+        return entry.sample_inputs_func(entry, "cpu", dtype, options.gradients)
     arity = "unary" if isinstance(entry, core.UnaryUfuncInfo) else "binary"
     kinds = ["small"] * (dtype != torch.bool) + ["large"] * (dtype.itemsize > 1)
     makers = [
@@ -126,7 +162,7 @@ def samples_of(entry, dtype, extremes):
 
 def cases_of(entry, dtype, options, tally):
     torch.manual_seed(options.seed)
-    samples = list(enumerate(samples_of(entry, dtype, options.extremes)))
+    samples = list(enumerate(samples_of(entry, dtype, options)))
     random.Random(f"{options.seed} {entry.full_name} {dtype}").shuffle(samples)
     taken = 0
     for number, sample in samples:
@@ -138,7 +174,9 @@ def cases_of(entry, dtype, options, tally):
         taken += 1
         for layout, form in (("contiguous", sample), ("strided", sample.noncontiguous())):
             try:
-                yield Case(entry, dtype, form, f"{entry.full_name} {dtype} #{number} {layout}")
+                yield Case(
+                    entry, dtype, form, f"{entry.full_name} {dtype} #{number} {layout}", options.gradients
+                )
             except (RuntimeError, TypeError):
                 tally["cases excluded: eager PyTorch raises"] += 1
 
@@ -157,7 +195,7 @@ def run_on_frit(cases, interpret):
     function = frit.compile(lambda inputs: [attempt(*each) for each in enumerate(inputs)])
     wanted, unwanted = ("interpreted", "kernels_launched")[:: 1 if interpret else -1]
     before = count(wanted)
-    results = function([copy.deepcopy(case.tensors) for case in cases])
+    results = function([case.copies() for case in cases])
     has_elements = any(t.numel() for t in pytree.tree_leaves(results))
     assert count(wanted) > before or not has_elements, f"the counter {wanted} did not move"
     assert count(unwanted) == 0, f"the counter {unwanted} moved"
@@ -186,14 +224,18 @@ def run_batch(cases, interpret, tally):
 
 
 def selected_cases(options, tally):
-    entries = [entry for entry in op_db if is_listed(entry) and re.fullmatch(options.only, entry.full_name)]
+    entries = [entry for entry in op_db if re.fullmatch(options.only, entry.full_name)]
     if options.extremes:
         entries = [
             entry for entry in entries if isinstance(entry, core.UnaryUfuncInfo | core.BinaryUfuncInfo)
         ]
+    if options.gradients:
+        entries = [entry for entry in entries if entry.supports_autograd]
+    excluded = EXCLUDED_ENTRIES | (EXCLUDED_GRADIENTS if options.gradients else {})
     shard, shards = options.shard
     for entry in entries[shard::shards]:
-        if reasons := [why for name, why in EXCLUDED_ENTRIES.items() if re.fullmatch(name, entry.full_name)]:
+        name = entry.full_name.removeprefix("nn.functional.")
+        if reasons := [why for why, words in excluded.items() if re.fullmatch("|".join(words.split()), name)]:
             tally[f"entries excluded: {reasons[0]}"] += 1
             continue
         tally["entries"] += 1
@@ -216,9 +258,12 @@ def main():
     parser.add_argument(
         "--extremes", action="store_true", help="elementwise ops on tiny, huge and special values"
     )
+    parser.add_argument("--gradients", action="store_true", help="check backward passes, in float64")
     parser.add_argument("--interpret", action="store_true", help="compile nothing: check the lowerings alone")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    if options.gradients:
+        options.dtype = "float64"
     if options.interpret:
         os.environ["CXX"] = "no-such-compiler"
     warnings.simplefilter("ignore")

@@ -110,12 +110,41 @@ Filter antialiasedFilter(const Resizing& axis, DType dtype) {
   return {positions, weights, axis.input};
 }
 
+/// Each input weighs as much as it covers of the output. An output that is part of a growing image blends
+/// only two. OpenCV finds positions in float64, and keeps the weights in float32.
+Filter areaFilter(const Resizing& axis, DType dtype) {
+  constexpr double kLeastOverlap = 1e-3;
+  const bool grows = axis.blend == Blend::GrowingArea;
+  const auto extent = static_cast<double>(axis.input);
+  const Expr step = realParameter(axis.step, DType::Float64);
+  const auto outputOf = [&](const Indices& at) { return counterValue(at[1], axis.output, DType::Float64); };
+  const auto elementOf = [&](const Indices& at) {
+    return apply(Op::Floor, outputOf(at) * step) + counterValue(at[0], axis.input + 1, DType::Float64);
+  };
+  const Shape table = {grows ? 2 : static_cast<int64_t>(std::min(std::ceil(axis.step) + 1, extent)),
+                       axis.output};
+  const StageRef positions =
+      compute(table, [&](const Indices& at) { return boundedPosition(elementOf(at), 0, axis.input - 1); });
+  const StageRef weights = compute(table, [&](const Indices& at) {
+    const Expr start = outputOf(at) * step;
+    if (grows) {
+      const Expr past = atLeast(outputOf(at) + 1 - (apply(Op::Floor, start) + 1) * (1 / step), 0);
+      const Expr share = cast(past - apply(Op::Floor, past), DType::Float32);
+      return cast(select(indexValue(at[0]) > 0, share, 1 - share), dtype);
+    }
+    const Expr end = atMost(start + step, realParameter(extent, DType::Float64));
+    const Expr overlap = atMost(elementOf(at) + 1, end) - atLeast(elementOf(at), start);
+    return cast(cast(select(overlap > kLeastOverlap, overlap / (end - start), 0), DType::Float32), dtype);
+  });
+  return {positions, weights, axis.input};
+}
+
 }  // namespace
 
 int64_t Resizing::repeats() const {
   if (blend > Blend::NearestExact) {
-    // Only plain cubic resizing still applies a scale that was too near 1 to change the size.
-    return input == output && (blend != Blend::Cubic || antialias || step == 1) ? 1 : 0;
+    // The others still apply a scale that was too near 1 to change the size.
+    return input == output && (blend == Blend::Linear || antialias || step == 1) ? 1 : 0;
   }
   if (output % input != 0) return 0;
   const int64_t factor = output / input;
@@ -128,6 +157,7 @@ int64_t Resizing::repeats() const {
 
 Filter makeFilter(const Resizing& axis, DType dtype) {
   if (axis.blend <= Blend::NearestExact) return nearestFilter(axis);
+  if (axis.blend >= Blend::Area) return areaFilter(axis, dtype);
   return axis.antialias ? antialiasedFilter(axis, dtype) : interpolatingFilter(axis, dtype);
 }
 

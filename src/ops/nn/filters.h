@@ -6,7 +6,8 @@
 
 namespace frit {
 
-enum class Blend : uint8_t { Nearest, NearestExact, Linear, Cubic, Lanczos };
+/// The last two are OpenCV's area mode: where no dimension grows, and where one does.
+enum class Blend : uint8_t { Nearest, NearestExact, Linear, Cubic, Lanczos, Area, GrowingArea };
 
 /// The resizing of one dimension.
 struct Resizing {

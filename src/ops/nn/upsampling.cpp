@@ -19,7 +19,7 @@ struct ResizeOp {
   Blend blend;
   bool antialias = false;
 
-  bool blends() const { return blend > Blend::NearestExact; }
+  bool takesCorners() const { return blend > Blend::NearestExact && blend < Blend::Area; }
 };
 
 /// A scale, if given, decides the step. It is not quite the ratio of the sizes, which were rounded.
@@ -40,9 +40,15 @@ std::vector<Resizing> resizingsOf(const ResizeOp& op, const Shape& input, const 
   for (size_t k = 0; k < op.dimensions; ++k) {
     const double scale = scales[k].isNone() ? 0 : scales[k].real();
     double step = scale > 0 ? 1 / scale : static_cast<double>(from[k]) / static_cast<double>(to[k]);
+    if (op.blend == Blend::Area && scale <= 0)
+      step = 1 / (static_cast<double>(to[k]) / static_cast<double>(from[k]));
     if (alignCorners)
       step = to[k] > 1 ? static_cast<double>(from[k] - 1) / static_cast<double>(to[k] - 1) : 0;
     axes.push_back({from[k], to[k], step, op.blend, alignCorners, op.antialias});
+  }
+  if (op.blend == Blend::Area &&
+      std::ranges::any_of(axes, [](const Resizing& axis) { return axis.step < 1; })) {
+    for (Resizing& axis : axes) axis.blend = Blend::GrowingArea;
   }
   return axes;
 }
@@ -111,7 +117,7 @@ StageRef filterBytesAlong(const StageRef& input, size_t dim, const Resizing& axi
 
 StageRef resizeTensor(const StageRef& input, const std::vector<Resizing>& axes) {
   if (axes[0].blend <= Blend::NearestExact) return copyNearest(input, axes);
-  const bool bytes = input.dtype() == DType::UInt8 && axes.size() == 2;
+  const bool bytes = input.dtype() == DType::UInt8 && axes.size() == 2 && axes[0].blend < Blend::Area;
   const DType dtype = bytes ? input.dtype() : floatingTensor(input).dtype();
   // The last dimension takes gathers, so it is filtered while there are fewest rows. Bytes round after each
   // dimension, so they must follow PyTorch's order.
@@ -159,7 +165,7 @@ StageRef resizeGradient(const StageRef& gradient, const Shape& input, const std:
 }
 
 void registerResizeOp(Registrar& ops, const ResizeOp& op) {
-  const char* const align = op.blends() ? ", bool align_corners" : "";
+  const char* const align = op.takesCorners() ? ", bool align_corners" : "";
   std::string scales;
   for (const char* axis : takeLast(std::vector{"d", "h", "w"}, static_cast<int64_t>(op.dimensions)))
     scales += fmt::format(", float? scales_{}=None", axis);
@@ -171,7 +177,7 @@ void registerResizeOp(Registrar& ops, const ResizeOp& op) {
           OpClass::Window, [=](const Call& call) {
             const StageRef input = call[0].tensor();
             return resizeTensor(input, resizingsOf(op, input.shape(), call[1], lastScales(call),
-                                                   op.blends() && call[2].boolean()));
+                                                   op.takesCorners() && call[2].boolean()));
           });
   ops.add(fmt::format("aten::{}(Tensor input, int[]? output_size{}, float[]? scale_factors)", op.name, align),
           OpClass::Window, [=](const Call& call) {
@@ -180,16 +186,17 @@ void registerResizeOp(Registrar& ops, const ResizeOp& op) {
             if (call[1].isNone() == factors.isNone())
               fail("exactly one of output_size and scale_factors must be given");
             const Operand::List given = factors.isNone() ? Operand::List(op.dimensions) : factors.list();
-            return resizeTensor(
-                input, resizingsOf(op, input.shape(), call[1], given, op.blends() && call[2].boolean()));
+            return resizeTensor(input, resizingsOf(op, input.shape(), call[1], given,
+                                                   op.takesCorners() && call[2].boolean()));
           });
+  if (op.blend == Blend::Area) return;  // PyTorch has no gradient for it.
   ops.add(fmt::format("aten::{}_backward(Tensor grad_output, int[] output_size, int[] input_size{}{})",
                       op.name, align, scales),
           OpClass::Window, [=](const Call& call) {
             const Shape input = call[2].integers();
             return resizeGradient(
                 floatingTensor(call[0]), input,
-                resizingsOf(op, input, call[1], lastScales(call), op.blends() && call[3].boolean()));
+                resizingsOf(op, input, call[1], lastScales(call), op.takesCorners() && call[3].boolean()));
           });
 }
 
@@ -211,6 +218,7 @@ void registerUpsampling(Registrar& ops) {
            {"_upsample_bilinear2d_aa", 2, Linear, true},
            {"_upsample_bicubic2d_aa", 2, Cubic, true},
            {"_upsample_lanczos2d_aa", 2, Lanczos, true},
+           {"_upsample_inter_area2d", 2, Area},
        }) {
     registerResizeOp(ops, op);
   }

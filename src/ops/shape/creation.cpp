@@ -7,6 +7,7 @@
 #include "lower/movement.h"
 #include "lower/promotion.h"
 #include "lower/strides.h"
+#include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/shape/views.h"
 
@@ -52,6 +53,26 @@ Operand countUp(const Operand& start, const Operand& end, const Operand& step, c
   };
   return compute({length}, [&](const Indices& position) {
     return cast(passed(start.number()) + passed(step.number()) * indexValue(position[0], counter), dtype);
+  });
+}
+
+/// Each half counts from its own end, so that both ends are exact.
+Operand evenSteps(const Call& call) {
+  const int64_t steps = call[2].integer();
+  const DType dtype = dtypeOr(call[3], DType::Float32);
+  if (dtype == DType::Bool) fail("cannot count in {}", name(dtype));
+  const DType counter = isFloating(dtype) ? computeType(dtype) : DType::Float64;
+  // Integers step between ends that are already whole.
+  const Expr start = cast(fillValue(call[0], isFloating(dtype) ? counter : dtype), counter);
+  const Expr end = cast(fillValue(call[1], isFloating(dtype) ? counter : dtype), counter);
+  return compute({steps}, [&](const Indices& at) {
+    if (steps == 1) return cast(start, dtype);
+    const Expr step = (end - start) / integerParameter(steps - 1, counter);
+    const Expr position = indexValue(at[0], positionType(steps));
+    const Expr isEarly = position < integerParameter(steps / 2, position.dtype());
+    const Expr count =
+        cast(select(isEarly, position, position - integerParameter(steps - 1, position.dtype())), counter);
+    return cast(apply(Op::Fma, step, count, select(isEarly, start, end)), dtype);
   });
 }
 
@@ -191,6 +212,7 @@ void registerCreation(Registrar& registrar) {
       emptyPermuted);
   add(fmt::format("aten::scalar_tensor(Scalar s, {})", kTensorOptions),
       [](const Call& call) { return filled({}, call[0], dtypeOr(call[1], DType::Float32)); });
+  add(fmt::format("aten::linspace(Tensor start, Tensor end, int steps, {})", kTensorOptions), evenSteps);
   add(fmt::format("aten::tril_indices(int row, int col, int offset=0, {})", kTensorOptions),
       [](const Call& call) { return triangleIndices(call, true); });
   add(fmt::format("aten::triu_indices(int row, int col, int offset=0, {})", kTensorOptions),

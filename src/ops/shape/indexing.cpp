@@ -189,9 +189,9 @@ StageRef writeAt(StageRef base, const Shape& domain, const Destination& destinat
 }
 
 StageRef scatter(const Call& call, const Meeting& meeting) {
+  const StageRef values = writtenValues(call[3], plainTensor(call[0]));
+  if (call[2].tensor().numel() == 0) return copyOf(call[0].tensor());
   const AlongDimension along(call);
-  const StageRef values = writtenValues(call[3], along.self);
-  if (along.indices.numel() == 0) return copyOf(call[0].tensor());
   along.requireCover(along.self, along.dim);
   if (call[3].isTensor()) along.requireCover(atLeastVector(values), -1);
   const StageRef result = writeAt(

@@ -213,7 +213,7 @@ void registerRearranging(Registrar& registrar) {
   add("aten::stack(Tensor[] tensors, int dim=0)", stackPieces);
   add("aten::repeat(Tensor self, int[] repeats)",
       [](const Call& call) { return repeatTensor(call[0].tensor(), call[1].integers()); });
-  add("aten::repeat_interleave(Tensor self, int repeats, int? dim=None, int? output_size=None)", repeatEach);
+  add("aten::repeat_interleave(Tensor self, int repeats, int? dim, int? output_size=None)", repeatEach);
   add("aten::tile(Tensor self, int[] dims)", tileTensor);
   add("aten::flip(Tensor self, int[] dims)", flipDims);
   add("aten::roll(Tensor self, int[] shifts, int[] dims=[])", rollDims);

@@ -96,7 +96,28 @@ def _as_strided(x: Tensor, sizes: list[int], strides: list[int], offset: int | N
 
 
 def _distances(first: Tensor, second: Tensor, order: float, mode: int | None) -> Tensor:
-    return torch.linalg.vector_norm(first.unsqueeze(-2) - second.unsqueeze(-3), order, -1)
+    return torch.linalg.vector_norm(
+        first.unsqueeze(-2) - second.unsqueeze(-3), order if first.size(-1) else 1, -1
+    )
+
+
+def _distances_backward(
+    gradient: Tensor, first: Tensor, second: Tensor, order: float, distances: Tensor
+) -> Tensor:
+    difference = first.unsqueeze(-2) - second.unsqueeze(-3)
+    share = difference.abs() / distances.unsqueeze(-1)
+    slope = difference.sign() * (share == 1 if order == math.inf else share ** (order - 1))
+    return (gradient.unsqueeze(-1) * slope).masked_fill((difference == 0) | (order == 0), 0).sum(-2)
+
+
+def _replication_pad_backward(gradient: Tensor, x: Tensor, padding: list[int]) -> Tensor:
+    for pair, before in enumerate(padding[::2]):
+        dim = -1 - pair
+        sources = (torch.arange(gradient.size(dim), device=x.device) - before).clamp(0, x.size(dim) - 1)
+        sizes = list(gradient.shape)
+        sizes[dim] = x.size(dim)
+        gradient = gradient.new_zeros(sizes).index_add(dim, sources, gradient)
+    return gradient
 
 
 def _take(x: Tensor, index: Tensor) -> Tensor:
@@ -105,6 +126,20 @@ def _take(x: Tensor, index: Tensor) -> Tensor:
 
 def _put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
     return x.reshape(-1).index_put((index.reshape(-1),), values.reshape(-1), accumulate).view(x.shape)
+
+
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    fill = value.to(x.dtype) if isinstance(value, Tensor) else x.new_full((), value)
+    indices = [None] * (dim % max(x.dim(), 1)) + [index.reshape(-1)]
+    return aten.index_put(torch.atleast_1d(x), indices, fill).view_as(x)
+
+
+def _rounding_once(rule: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """PyTorch's rule would round a half type after each of its steps."""
+    dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors_in(args)))
+    if dtype not in (torch.float16, torch.bfloat16):
+        return rule(*args, **kwargs)
+    return rule(*pytree.tree_map_only(Tensor, Tensor.float, args), **kwargs).to(dtype)
 
 
 def _copy_of_view(view: OpOverload, *args: Any, **kwargs: Any) -> Any:
@@ -185,6 +220,12 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_MORE)}
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
     table[aten._cdist_forward.default] = _distances
+    table[aten._cdist_backward.default] = _distances_backward
+    for rank in (1, 2, 3):
+        table[getattr(aten, f"replication_pad{rank}d_backward").default] = _replication_pad_backward
+    table[aten.index_fill.int_Scalar] = table[aten.index_fill.int_Tensor] = _index_fill
+    for op in (aten.addr.default, aten.linalg_cross.default):
+        table[op] = functools.partial(_rounding_once, table[op])
     table[aten.put.default] = _put
     table[aten.take.default] = _take
     for view in (aten.as_strided.default, aten.narrow.default, aten.permute.default, aten.unbind.int):
