@@ -60,7 +60,7 @@ def objection(source: Path, bracket: str, header: str) -> str | None:
         return None  # the host and the kernels share the structs of a call
     if target not in ALLOWED[folder] | {folder, "base", "frit", "templates.inc"}:
         return f"{folder} may not include {target}"
-    if folder == "backend" and {source.parent.name, Path(header).parent.name} == {"cpu", "cuda"}:
+    if folder == "backend" and {source.parts[2], *Path(header).parts[1:2]} == {"cpu", "cuda"}:
         return "the CPU and CUDA back ends never include each other"
     return None
 

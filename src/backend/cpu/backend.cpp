@@ -2,12 +2,12 @@
 
 #include <unordered_set>
 
-#include "backend/cpu/attention_step.h"
-#include "backend/cpu/depthwise_step.h"
-#include "backend/cpu/gemm_step.h"
-#include "backend/cpu/loop_step.h"
+#include "backend/cpu/attention/attention_step.h"
+#include "backend/cpu/conv/depthwise_step.h"
+#include "backend/cpu/conv/window_step.h"
+#include "backend/cpu/gemm/gemm_step.h"
+#include "backend/cpu/loops/loop_step.h"
 #include "backend/cpu/threads.h"
-#include "backend/cpu/window_step.h"
 #include "base/counters.h"
 #include "base/lru.h"
 

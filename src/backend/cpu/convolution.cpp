@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backend/cpu/tuning.h"
+#include "backend/cpu/loops/tuning.h"
 
 namespace frit::cpu {
 

@@ -1,7 +1,7 @@
 // Finds the shape of a convolution again in the strides and guards of a product.
 #pragma once
 
-#include "backend/cpu/matrix.h"
+#include "backend/cpu/gemm/matrix.h"
 
 namespace frit::cpu {
 

@@ -1,11 +1,11 @@
-#include "backend/cpu/gemm_step.h"
+#include "backend/cpu/gemm/gemm_step.h"
 
 #include <mutex>
 #include <unordered_map>
 
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/conv/winograd_step.h"
+#include "backend/cpu/gemm/gemm.h"
 #include "backend/cpu/threads.h"
-#include "backend/cpu/winograd_step.h"
 #include "base/brief_mutex.h"
 #include "base/counters.h"
 #include "base/tensor.h"

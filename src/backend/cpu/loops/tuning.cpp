@@ -1,4 +1,4 @@
-#include "backend/cpu/tuning.h"
+#include "backend/cpu/loops/tuning.h"
 
 #include <algorithm>
 

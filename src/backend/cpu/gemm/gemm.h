@@ -1,8 +1,8 @@
 // Computes tiles of a matrix product, and runs its epilogue on each while it is in the cache.
 #pragma once
 
-#include "backend/cpu/blocking.h"
-#include "backend/cpu/tile_kernel.h"
+#include "backend/cpu/gemm/blocking.h"
+#include "backend/cpu/loops/tile_kernel.h"
 
 namespace frit::cpu {
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backend/cpu/loops.h"
+#include "backend/cpu/loops/printer.h"
 
 namespace frit::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "backend/cpu/tile_kernel.h"
+#include "backend/cpu/loops/tile_kernel.h"
 
 #include <algorithm>
 

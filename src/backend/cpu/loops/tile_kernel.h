@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "backend/cpu/loop_step.h"
-#include "backend/cpu/matrix.h"
+#include "backend/cpu/gemm/matrix.h"
+#include "backend/cpu/loops/loop_step.h"
 
 namespace frit::cpu {
 

@@ -1,9 +1,9 @@
-#include "backend/cpu/window_step.h"
+#include "backend/cpu/conv/window_step.h"
 
 #include <algorithm>
 #include <optional>
 
-#include "backend/cpu/loop_step.h"
+#include "backend/cpu/loops/loop_step.h"
 
 namespace frit::cpu {
 namespace {

@@ -1,9 +1,9 @@
-#include "backend/cpu/winograd_step.h"
+#include "backend/cpu/conv/winograd_step.h"
 
 #include <algorithm>
 
 #include "backend/cpu/convolution.h"
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/gemm/gemm.h"
 #include "backend/cpu/threads.h"
 #include "base/counters.h"
 #include "base/error.h"

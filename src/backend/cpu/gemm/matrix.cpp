@@ -1,9 +1,9 @@
-#include "backend/cpu/matrix.h"
+#include "backend/cpu/gemm/matrix.h"
 
 #include <algorithm>
 #include <bit>
 
-#include "backend/cpu/loop_step.h"
+#include "backend/cpu/loops/loop_step.h"
 #include "base/error.h"
 #include "emit/printer.h"
 #include "emit/templates.h"

@@ -1,4 +1,4 @@
-#include "backend/cpu/blocking.h"
+#include "backend/cpu/gemm/blocking.h"
 
 #include <unistd.h>
 

@@ -1,11 +1,11 @@
-#include "backend/cpu/depthwise_step.h"
+#include "backend/cpu/conv/depthwise_step.h"
 
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
 #include "backend/cpu/convolution.h"
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/gemm/gemm.h"
 #include "backend/cpu/threads.h"
 #include "base/counters.h"
 #include "base/error.h"

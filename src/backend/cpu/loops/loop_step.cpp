@@ -1,8 +1,8 @@
-#include "backend/cpu/loop_step.h"
+#include "backend/cpu/loops/loop_step.h"
 
 #include <algorithm>
 
-#include "backend/cpu/loops.h"
+#include "backend/cpu/loops/printer.h"
 #include "backend/cpu/threads.h"
 #include "base/error.h"
 

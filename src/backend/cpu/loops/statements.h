@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/cpu/tuning.h"
+#include "backend/cpu/loops/tuning.h"
 #include "emit/printer.h"
 
 namespace frit::cpu {

@@ -1,4 +1,4 @@
-#include "backend/cpu/attention_step.h"
+#include "backend/cpu/attention/attention_step.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <numeric>
 #include <optional>
 
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/gemm/gemm.h"
 #include "backend/cpu/threads.h"
 #include "base/counters.h"
 #include "contraction/masking.h"

@@ -1,9 +1,9 @@
-#include "backend/cpu/loops.h"
+#include "backend/cpu/loops/printer.h"
 
 #include <algorithm>
 #include <functional>
 
-#include "backend/cpu/statements.h"
+#include "backend/cpu/loops/statements.h"
 #include "base/error.h"
 #include "emit/templates.h"
 

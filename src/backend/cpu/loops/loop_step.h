@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backend/cpu/abi.h"
+#include "backend/cpu/loops/tuning.h"
 #include "backend/cpu/step.h"
-#include "backend/cpu/tuning.h"
 
 namespace frit::cpu {
 

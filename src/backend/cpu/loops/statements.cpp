@@ -1,4 +1,4 @@
-#include "backend/cpu/statements.h"
+#include "backend/cpu/loops/statements.h"
 
 #include <algorithm>
 #include <numeric>

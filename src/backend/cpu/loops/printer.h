@@ -1,7 +1,7 @@
 // Prints a CPU kernel by filling the loop templates.
 #pragma once
 
-#include "backend/cpu/tuning.h"
+#include "backend/cpu/loops/tuning.h"
 
 namespace frit::cpu {
 

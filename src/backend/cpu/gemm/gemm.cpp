@@ -1,4 +1,4 @@
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/gemm/gemm.h"
 
 #include "base/error.h"
 #include "emit/printer.h"
