@@ -1,6 +1,7 @@
 // What the runtime needs from a device.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <string>
@@ -30,6 +31,26 @@ struct BackendJob {
   }
 };
 
+/// How a launch runs.
+struct Method {
+  const char* name = nullptr;
+  const char* reason = nullptr;   ///< May be null.
+  const char* counter = nullptr;  ///< What each run of it counts, if anything.
+};
+
+/// One run of one launch.
+struct StepTime {
+  using Clock = std::chrono::steady_clock;
+
+  std::shared_ptr<const BackendJob> job;
+  size_t launch = 0;
+  Method method;
+  Clock::time_point start, end;
+};
+
+/// CPU plans that this thread makes while it is set add to it, whenever they run while it is set.
+inline thread_local std::vector<StepTime>* stepTimes = nullptr;
+
 /// A flat list of launches, for one set of sizes. Many threads may run it at once.
 class Executable {
  public:
@@ -46,6 +67,8 @@ class Backend {
   virtual std::unique_ptr<Executable> compile(const BackendJob& job) = 0;
   /// The text of the kernels that `compile` would use, without their preludes.
   virtual std::string source(const BackendJob& job) = 0;
+  /// For each launch, if the back end tells.
+  virtual std::vector<Method> methods(const BackendJob& /*job*/) { return {}; }
 };
 
 }  // namespace frit

@@ -4,6 +4,7 @@
 
 #include <frit/tensor.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -14,7 +15,8 @@ namespace frit {
 /// The weight's elements as some kernel wants them: packed, transformed or quantized.
 struct DerivedForm {
   std::shared_ptr<void> memory;
-  std::once_flag filled;
+  std::once_flag filling;
+  std::atomic<bool> isFilled = false;
 };
 
 /// The same memory with a new owner, which has no forms yet.

@@ -18,12 +18,53 @@ bool collectGuards(const FusedKernel& kernel, ValueNumber value, std::vector<For
   return true;
 }
 
+/// A map of the instructions that `wanted` need in `code`, with only the forms that they use. The form of
+/// `special` comes last, and is empty.
+FusedKernel cutOut(const FusedKernel& kernel, const Kernel& code, const std::vector<ValueNumber>& wanted,
+                   ValueNumber special, size_t axes) {
+  FusedKernel part{.extents = {kernel.extents.begin(), kernel.extents.begin() + axes},
+                   .parallelAxes = axes,
+                   .parameters = kernel.parameters};
+  std::vector<ValueNumber> renumbered(code.size(), -1);
+  for (const ValueNumber value : dependencies(code, wanted, std::vector<bool>(code.size()))) {
+    Instruction instruction = code[value];
+    instruction.inLoop = false;
+    for (ValueNumber& operand : instruction.operands) operand = operand < 0 ? -1 : renumbered[operand];
+    if (instruction.op == Op::Check) part.failures = kernel.failures;
+    if (instruction.hasForm() && value != special) {
+      part.forms.push_back(kernel.forms[instruction.slot]);
+      instruction.slot = static_cast<int>(part.forms.size()) - 1;
+    }
+    renumbered[value] = static_cast<ValueNumber>(part.code.size());
+    part.code.push_back(instruction);
+  }
+  if (renumbered[special] >= 0) part.code[renumbered[special]].slot = static_cast<int>(part.forms.size());
+  part.forms.emplace_back();
+  for (Form& form : part.forms) form.strides.resize(axes);
+  return part;
+}
+
 bool readFactor(const FusedKernel& kernel, ValueNumber value, Factor& factor) {
   const Instruction& widened = kernel.code[value];
   const Instruction& load = widened.op == Op::Cast ? kernel.code[widened.operands[0]] : widened;
-  if (load.op != Op::Load || load.operands[0] >= 0 || computeType(load.dtype) != widened.dtype) return false;
-  factor = {.dtype = load.dtype, .form = kernel.forms[load.slot]};
-  return collectGuards(kernel, load.operands[1], factor.guards);
+  if (load.op == Op::Load && load.operands[0] < 0 && computeType(load.dtype) == widened.dtype) {
+    factor = {.dtype = load.dtype, .form = kernel.forms[load.slot]};
+    return collectGuards(kernel, load.operands[1], factor.guards);
+  }
+  Kernel code = kernel.code;
+  code.push_back(
+      {.op = Op::Store, .dtype = widened.dtype, .operands = {-1, -1, value}, .origin = widened.origin});
+  const auto store = static_cast<ValueNumber>(kernel.code.size());
+  const FusedKernel& prologue =
+      factor.prologue.emplace(cutOut(kernel, code, {store}, store, kernel.extents.size()));
+  int64_t largest = 0;
+  for (const Instruction& each : prologue.code) {
+    if (each.op != Op::Load || prologue.footprint(prologue.forms[each.slot]) <= largest) continue;
+    factor.dtype = each.dtype;
+    factor.form = prologue.forms[each.slot];
+    largest = prologue.footprint(factor.form);
+  }
+  return largest > 0;
 }
 
 /// False if a guard depends on the batch.
@@ -31,7 +72,8 @@ bool classifyAxes(const FusedKernel& kernel, Product& product) {
   auto& [left, right] = product.factors;
   for (int axis = 0; axis < static_cast<int>(kernel.extents.size()); ++axis) {
     const auto moves = [&](const Factor& factor) {
-      return factor.form.strides[axis] != 0 || isGuardedAlong(factor.guards, axis);
+      return factor.form.strides[axis] != 0 ||
+             isGuardedAlong(factor.prologue ? factor.prologue->forms : factor.guards, axis);
     };
     if (axis >= static_cast<int>(kernel.parallelAxes)) {
       product.depth.push_back(axis);
@@ -55,26 +97,7 @@ FusedKernel cutEpilogue(const FusedKernel& kernel, ValueNumber sum) {
   for (ValueNumber value = 0; value < static_cast<ValueNumber>(code.size()); ++value) {
     if (code[value].hasEffect()) effects.push_back(value);
   }
-
-  FusedKernel epilogue{.extents = {kernel.extents.begin(), kernel.extents.begin() + kernel.parallelAxes},
-                       .parallelAxes = kernel.parallelAxes,
-                       .parameters = kernel.parameters,
-                       .failures = kernel.failures};
-  std::vector<ValueNumber> renumbered(code.size(), -1);
-  for (const ValueNumber value : dependencies(code, effects, std::vector<bool>(code.size()))) {
-    Instruction instruction = code[value];
-    for (ValueNumber& operand : instruction.operands) operand = operand < 0 ? -1 : renumbered[operand];
-    if (instruction.hasForm() && value != sum) {
-      epilogue.forms.push_back(kernel.forms[instruction.slot]);
-      instruction.slot = static_cast<int>(epilogue.forms.size()) - 1;
-    }
-    renumbered[value] = static_cast<ValueNumber>(epilogue.code.size());
-    epilogue.code.push_back(instruction);
-  }
-  if (renumbered[sum] >= 0) epilogue.code[renumbered[sum]].slot = static_cast<int>(epilogue.forms.size());
-  epilogue.forms.emplace_back();
-  for (Form& form : epilogue.forms) form.strides.resize(kernel.parallelAxes);
-  return epilogue;
+  return cutOut(kernel, code, effects, sum, kernel.parallelAxes);
 }
 
 }  // namespace
@@ -115,15 +138,18 @@ std::optional<Product> asContraction(const FusedKernel& kernel) {
   return product;
 }
 
+bool guardsFit(const Product& product) {
+  return std::ranges::all_of(product.factors, [&](const Factor& factor) {
+    int bits = 0;
+    for (const Form& guard : factor.guards) bits += guardBits(product, guard);
+    return bits <= 32;
+  });
+}
+
 std::optional<Product> asProduct(const FusedKernel& kernel) {
   std::optional<Product> product = asContraction(kernel);
-  if (!product) return {};
-  for (const Factor& factor : product->factors) {
-    int bits = 0;
-    for (const Form& guard : factor.guards) bits += guardBits(*product, guard);
-    if (factor.axes.empty() || bits > 32) return {};
-  }
-  return product;
+  const bool hasMatrices = product && !product->factors[0].axes.empty() && !product->factors[1].axes.empty();
+  return hasMatrices && guardsFit(*product) ? product : std::nullopt;
 }
 
 }  // namespace frit

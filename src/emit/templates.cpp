@@ -31,7 +31,7 @@ std::string_view templateText(std::string_view path) {
 }
 
 std::string fillTemplate(std::string_view path,
-                         std::initializer_list<std::pair<std::string_view, std::string>> holes) {
+                         const std::vector<std::pair<std::string_view, std::string>>& holes) {
   std::string result;
   for (std::string_view text = templateText(path); !text.empty();) {
     std::string_view line = takeLine(text);
@@ -41,7 +41,7 @@ std::string fillTemplate(std::string_view path,
     for (size_t open = line.find("${"); open != std::string_view::npos; open = line.find("${")) {
       const size_t close = line.find('}', open);
       const std::string_view name = line.substr(open + 2, close - open - 2);
-      const auto* hole = std::ranges::find(holes, name, &std::pair<std::string_view, std::string>::first);
+      const auto hole = std::ranges::find(holes, name, &std::pair<std::string_view, std::string>::first);
       if (hole == holes.end()) fail("nothing fills the hole {} of template {}", name, path);
       isBlock = line.data() == indent.data() && open == indent.size() && close + 1 == line.size();
       for (std::string_view lines = hole->second; isBlock && !lines.empty();) {

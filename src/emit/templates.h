@@ -1,7 +1,6 @@
 // The files under templates/, which the build embeds.
 #pragma once
 
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -17,7 +16,7 @@ std::string_view templateText(std::string_view path);
 /// Replaces each `${name}`. A hole that is alone on its line takes any number of lines, indented like it.
 /// Lines that start with `//!` describe the template, and are left out.
 std::string fillTemplate(std::string_view path,
-                         std::initializer_list<std::pair<std::string_view, std::string>> holes);
+                         const std::vector<std::pair<std::string_view, std::string>>& holes);
 
 /// Appends a prelude after those that its `// needs: PATH` lines name, unless `preludes` has it already.
 /// Both paths are relative to `folder`.

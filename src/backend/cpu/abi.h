@@ -1,7 +1,17 @@
-// The host's view of how CPU kernels are called.
+// The host's view of steps, of their runners, and of how kernels are called.
 #pragma once
 
+// Each needs those above it.
+// clang-format off
+#include "../../../templates/cpu/isa/processor.h"
 #include "../../../templates/cpu/params.h"
-// The blocks use the types of the parameters.
 #include "../../../templates/cpu/gemm/blocks.h"
-#include "../../../templates/cpu/gemm/winograd.h"
+#include "../../../templates/cpu/run/step.h"
+#include "../../../templates/cpu/run/loops.h"
+#include "../../../templates/cpu/run/matrix.h"
+#include "../../../templates/cpu/run/product.h"
+#include "../../../templates/cpu/run/attention.h"
+#include "../../../templates/cpu/run/winograd.h"
+#include "../../../templates/cpu/run/depthwise.h"
+#include "../../../templates/cpu/run/plan.h"
+// clang-format on

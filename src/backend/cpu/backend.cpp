@@ -1,14 +1,13 @@
 #include "backend/cpu/backend.h"
 
-#include <unordered_set>
+#include <algorithm>
+#include <map>
 
-#include "backend/cpu/attention/attention_step.h"
-#include "backend/cpu/conv/depthwise_step.h"
-#include "backend/cpu/conv/window_step.h"
-#include "backend/cpu/gemm/gemm_step.h"
-#include "backend/cpu/loops/loop_step.h"
+#include "backend/cpu/methods.h"
 #include "backend/cpu/threads.h"
+#include "backend/cpu/workspace.h"
 #include "base/counters.h"
+#include "base/error.h"
 #include "base/lru.h"
 
 namespace frit::cpu {
@@ -17,48 +16,91 @@ namespace {
 /// Each loaded library takes a few of the process's 65,530 mappings.
 constexpr size_t kMaxLoadedKernels = 1024;
 
-using Steps = std::vector<std::unique_ptr<Step>>;
+/// The ends of the steps of one call, for a profile.
+struct StepClock {
+  std::vector<StepTime::Clock::time_point> ends{StepTime::Clock::now()};
 
-std::unique_ptr<Step> makeStep(Launch launch, StepContext& context) {
-  const FusedKernel& kernel = launch.front();
-  if (kernel.linked) return makeAttentionStep(launch.first<3>(), context);
-  if (auto step = makeGemmStep(kernel, context)) return step;
-  if (auto step = makeDepthwiseStep(kernel, context)) return step;
-  if (auto step = makeWindowStep(kernel, context)) return step;
-  return std::make_unique<LoopStep>(kernel, tune(kernel, context.target), context);
-}
-
-Steps makeSteps(StepContext& context) {
-  Steps steps;
-  for (const Launch launch : context.job.schedule.launches()) steps.push_back(makeStep(launch, context));
-  return steps;
-}
+  static void mark(void* clock, int64_t /*step*/) {
+    static_cast<StepClock*>(clock)->ends.push_back(StepTime::Clock::now());
+  }
+};
 
 class CpuExecutable : public Executable {
  public:
-  CpuExecutable(Steps steps, const Schedule& schedule, int64_t extraWorkspaceBytes)
-      : steps_(std::move(steps)), workspaceBytes_(schedule.workspaceBytes + extraWorkspaceBytes) {
+  CpuExecutable(StepList plan, std::vector<LoadedKernel> kernels, const Schedule& schedule)
+      : plan_(std::move(plan)),
+        loaded_(std::move(kernels)),
+        parallel_(std::ranges::any_of(plan_.steps, &run::Step::parallel)),
+        need_(plan_.workspaceBytes + plan_.scratchBytes * (parallel_ ? threadCount() : 1)) {
+    plan_.words.shrink_to_fit();
+    for (const LoadedKernel& kernel : loaded_) kernels_.push_back(kernel.get());
     for (const Buffer& buffer : schedule.buffers) {
       if (buffer.tensor) constants_.push_back(*buffer.tensor);
     }
   }
 
   void run(std::span<void* const> arguments, void* /*stream*/) const override {
-    static Counter& launched = counter("kernels_launched");
+    for (const auto& [counter, count] : counts) counter->fetch_add(count, std::memory_order_relaxed);
+    if (job && stepTimes != nullptr) return runTimed(arguments);
+    runSteps(plan_.steps, arguments, plan_.workspaceBytes, plan_.scratchBytes, parallel_, nullptr);
+  }
+
+  int64_t bytes() const override { return std::ssize(plan_.words) * sizeof(int64_t); }
+
+  void derive(const Derivation& derivation) const {
+    std::call_once(derivation.form->filling, [&] {
+      const WorkspaceNeed need(derivation.scratchBytes * threadCount());
+      runSteps({&derivation.step, 1}, {}, 0, derivation.scratchBytes, derivation.step.parallel != 0, nullptr);
+      derivation.form->isFilled = true;
+      ++counter("weights_packed");
+    });
+  }
+
+  std::map<Counter*, int64_t> counts;  ///< What each call adds.
+  // For profiles: the schedule, and for each of its launches the method and the end of its steps.
+  std::shared_ptr<const BackendJob> job;
+  std::vector<std::pair<Method, size_t>> launches;
+
+ private:
+  void runSteps(std::span<const run::Step> steps, std::span<void* const> arguments, int64_t workspaceBytes,
+                int64_t scratchBytes, bool parallel, StepClock* clock) const {
+    const int threads = parallel ? threadCount() : 1;
+    const Workspace memory(workspaceBytes + scratchBytes * threads);
     thread_local std::vector<char*> threadBases;
     std::vector<char*>& bases = threadBases;
     bases.resize(kFirstArgumentBase + arguments.size());
-    if (workspaceBytes_ > 0) bases[kWorkspaceBase] = threadWorkspace(workspaceBytes_);
+    bases[kWorkspaceBase] = memory.data();
+    bases[kWordsBase] = reinterpret_cast<char*>(const_cast<int64_t*>(plan_.words.data()));
     for (size_t k = 0; k < arguments.size(); ++k)
       bases[kFirstArgumentBase + k] = static_cast<char*>(arguments[k]);
-    launched.fetch_add(static_cast<int64_t>(steps_.size()), std::memory_order_relaxed);
-    for (const auto& step : steps_) step->run(bases.data());
+    run::Team team{.mark = clock != nullptr ? StepClock::mark : nullptr, .watcher = clock};
+    runTeam(threads, [&](int64_t rank, int64_t size) {
+      static Counter& shortened = counter("cpu::attention_bands_shortened");
+      run::Context context{kernels_.data(), bases.data(),
+                           memory.data() + workspaceBytes + rank * scratchBytes};
+      run::runSteps(steps.data(), std::ssize(steps), context, team, rank, size);
+      if (context.shortenedBands > 0) shortened += context.shortenedBands;
+    });
+    if (team.failure != 0) throw Error(plan_.failures[team.failure - 1]);
   }
 
- private:
-  Steps steps_;
-  int64_t workspaceBytes_;
-  std::vector<Tensor> constants_;  ///< The steps hold only their addresses.
+  void runTimed(std::span<void* const> arguments) const {
+    StepClock clock;
+    clock.ends.reserve(plan_.steps.size() + 1);
+    runSteps(plan_.steps, arguments, plan_.workspaceBytes, plan_.scratchBytes, parallel_, &clock);
+    for (size_t launch = 0; launch < launches.size(); ++launch) {
+      stepTimes->push_back({job, launch, launches[launch].first,
+                            clock.ends[launch > 0 ? launches[launch - 1].second : 0],
+                            clock.ends[launches[launch].second]});
+    }
+  }
+
+  StepList plan_;
+  std::vector<LoadedKernel> loaded_;
+  std::vector<void*> kernels_;
+  bool parallel_;
+  WorkspaceNeed need_;
+  std::vector<Tensor> constants_;  ///< The steps hold only the addresses of these, and of their forms.
 };
 
 class CpuBackend : public Backend {
@@ -66,38 +108,61 @@ class CpuBackend : public Backend {
   explicit CpuBackend(const HostCompiler& compiler) : compiler_(compiler) {}
 
   std::unique_ptr<Executable> compile(const BackendJob& job) override {
-    StepContext context{job, compiler_.target()};
-    Steps steps = makeSteps(context);
-    load(context.requests);
-    return std::make_unique<CpuExecutable>(std::move(steps), job.schedule, context.extraWorkspaceBytes);
+    PlanWriter writer(job, compiler_.target());
+    std::vector<std::pair<Method, size_t>> launches = write(writer);
+    auto executable =
+        std::make_unique<CpuExecutable>(std::move(writer.plan), load(writer.kernels), job.schedule);
+    for (const Derivation& derivation : writer.derivations) executable->derive(derivation);
+    executable->counts[&counter("kernels_launched")] = std::ssize(launches);
+    for (const auto& [method, end] : launches) {
+      if (method.counter != nullptr) ++executable->counts[&counter(method.counter)];
+    }
+    if (stepTimes != nullptr) {
+      executable->job = std::make_shared<BackendJob>(job);
+      executable->launches = std::move(launches);
+    }
+    return executable;
   }
 
   std::string source(const BackendJob& job) override {
-    StepContext context{job, compiler_.target()};
-    const Steps steps = makeSteps(context);
-    std::unordered_set<Digest, DigestHash> printed;
+    PlanWriter writer(job, compiler_.target());
+    write(writer);
     std::string text;
-    for (const KernelRequest& request : context.requests) {
-      if (printed.insert(request.key).second) text += (text.empty() ? "" : "\n") + request.print().text;
-    }
+    for (const KernelRequest& request : writer.kernels)
+      text += (text.empty() ? "" : "\n") + request.print().text;
     return text;
   }
 
+  std::vector<Method> methods(const BackendJob& job) override {
+    PlanWriter writer(job, compiler_.target());
+    std::vector<Method> chosen;
+    for (const auto& [method, end] : write(writer)) chosen.push_back(method);
+    return chosen;
+  }
+
  private:
-  /// Compiles the kernels that memory lacks together, and equal ones once.
-  void load(const std::vector<KernelRequest>& requests) {
-    std::unordered_map<Digest, size_t, DigestHash> missing;
-    std::vector<KernelSource> sources;
-    for (const KernelRequest& request : requests) {
-      *request.loaded = kernels_.find(request.key);
-      if (!*request.loaded && missing.try_emplace(request.key, sources.size()).second)
-        sources.push_back(request.print());
+  static std::vector<std::pair<Method, size_t>> write(PlanWriter& writer) {
+    std::vector<std::pair<Method, size_t>> launches;
+    for (const Launch launch : writer.job.schedule.launches()) {
+      const Method method = addSteps(launch, writer);
+      launches.emplace_back(method, writer.plan.steps.size());
     }
-    if (sources.empty()) return;
-    const std::vector<LoadedKernel> loaded = compiler_.load(sources);
+    return launches;
+  }
+
+  /// Compiles the kernels that memory lacks together.
+  std::vector<LoadedKernel> load(const std::vector<KernelRequest>& requests) {
+    std::vector<LoadedKernel> loaded;
+    std::vector<KernelSource> missing;
     for (const KernelRequest& request : requests) {
-      if (!*request.loaded) *request.loaded = kernels_.insert(request.key, loaded[missing.at(request.key)]);
+      if (!loaded.emplace_back(kernels_.find(request.key))) missing.push_back(request.print());
     }
+    if (missing.empty()) return loaded;
+    const std::vector<LoadedKernel> compiled = compiler_.load(missing);
+    for (size_t k = 0, next = 0; k < loaded.size(); ++k) {
+      if (!loaded[k]) loaded[k] = kernels_.insert(requests[k].key, compiled[next++]);
+    }
+    return loaded;
   }
 
   const HostCompiler& compiler_;

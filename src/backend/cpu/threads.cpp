@@ -7,10 +7,9 @@
 #include <atomic>
 #include <climits>
 #include <cstdlib>
-#include <exception>
 #include <fstream>
 
-#include "base/tensor.h"
+#include "base/shape.h"
 
 namespace frit::cpu {
 namespace {
@@ -28,21 +27,6 @@ int quotaCores() {
                                                               : INT_MAX;
 }
 
-struct GrowingMemory {
-  std::shared_ptr<void> memory;
-  int64_t size = 0;
-
-  char* reserve(int64_t bytes) {
-    if (bytes > size) {
-      memory.reset();
-      size = 0;
-      memory = allocateHost(bytes);
-      size = bytes;
-    }
-    return static_cast<char*>(memory.get());
-  }
-};
-
 }  // namespace
 
 int threadCount() {
@@ -50,38 +34,14 @@ int threadCount() {
   return isForkedChild ? 1 : std::min(omp_get_max_threads(), quota);
 }
 
-void runInParallel(int64_t count, void (*run)(const void*, int64_t, int64_t), const void* context) {
-  const int threads = static_cast<int>(std::min<int64_t>(threadCount(), count));
-  if (threads == 1) return run(context, 0, count);
-  std::exception_ptr failure;
+void startTeam(int threads, void (*run)(const void*, int64_t, int64_t), const void* context) {
 #pragma omp parallel num_threads(threads)
-  try {
-    const int64_t team = omp_get_num_threads();
-    const int64_t rank = omp_get_thread_num();
-    run(context, count * rank / team, count * (rank + 1) / team);
-  } catch (...) {
-#pragma omp critical
-    failure = std::current_exception();
-  }
-  if (failure) std::rethrow_exception(failure);
+  run(context, omp_get_thread_num(), omp_get_num_threads());
 }
 
-char* threadScratch(int64_t bytes) {
-  thread_local GrowingMemory scratch;
-  return scratch.reserve(bytes);
-}
-
-char* threadTiles(int64_t bytes) {
-  thread_local GrowingMemory tiles;
-  // Large tiles start on a huge page. Scattered small pages would crowd some sets of the second-level cache.
-  if (bytes < kHugePage / 4) return tiles.reserve(bytes);
-  char* const memory = tiles.reserve(roundUp(bytes, kHugePage) + kHugePage);
-  return memory + (-reinterpret_cast<uintptr_t>(memory) & (kHugePage - 1));
-}
-
-char* threadWorkspace(int64_t bytes) {
-  thread_local GrowingMemory workspace;
-  return workspace.reserve(bytes);
+void runInParallel(int64_t count, void (*run)(const void*, int64_t, int64_t), const void* context) {
+  runTeam(static_cast<int>(std::clamp<int64_t>(count, 1, threadCount())),
+          [&](int64_t rank, int64_t size) { run(context, count * rank / size, count * (rank + 1) / size); });
 }
 
 }  // namespace frit::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/kernel_step.h"
+#include "contraction/convolution.h"
 #include "fuse/normalize.h"
 
 namespace frit::cuda {
@@ -65,6 +66,7 @@ void addCopyStep(const Factor& from, const Factor& to, const Shape& extents, Ste
 }
 
 bool addLibrarySteps(const FusedKernel& kernel, StepContext& context) {
+  if (canWriteOutTaps(kernel)) return addKernelStep(writeOutTaps(kernel), context), true;
   if (context.gpu == nullptr) return false;
   std::optional<Product> product = asProduct(kernel);
   if (!product || !isFloating(product->dtype) || product->factors[0].dtype != product->factors[1].dtype)

@@ -4,15 +4,11 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "lower/lower_op.h"
 #include "ops/common/statistics.h"
 #include "ops/families.h"
 
 namespace frit {
 namespace {
-
-/// Eager's batched product sums in order if one matrix takes fewer multiplications than this.
-constexpr int64_t kMinUnorderedProducts = 400;
 
 /// The dimensions of attention before the last two. Query heads that share a key and a value head get a
 /// dimension of their own, which keeps every index affine.
@@ -64,64 +60,27 @@ struct AttentionOptions {
   bool causal = false;
   Operand scale;
   bool grouped = false;
-  bool scalesFactors = false;  ///< The query and the key are scaled, and not their product.
 };
 
-/// Whether eager PyTorch would run its fused kernel. Otherwise it composes attention from other ops.
-bool fusesInEager(const Call& call, const Operand& mask) {
-  const StageRef query = call[0].tensor();
-  const StageRef key = call[1].tensor();
-  const int64_t rank = query.rank();
-  if (rank < 3 || rank > 4 || key.rank() != rank || key.shape() != call[2].tensor().shape()) return false;
-  if (dropLast(key.shape(), 3) != dropLast(query.shape(), 3) || key.size(-3) > query.size(-3)) return false;
-  if (!mask.isNone() && mask.tensor().rank() != 2 && mask.tensor().rank() != rank) return false;
-  Aliases& aliases = call.lowering().aliases();
-  aliases.require();
-  const auto hasDenseRows = [&](int k) { return aliases.strides(call[k].tensor()).back() == 1; };
-  return hasDenseRows(0) && hasDenseRows(1) && hasDenseRows(2);
-}
-
-StageRef dotProducts(const StageRef& query, const StageRef& key, const Heads& heads, bool inOrder) {
-  const DType wide = computeType(query.dtype());
-  const Shape shape = append(heads.split(), {query.size(-2), key.size(-2)});
-  const ReduceBody left = [&](const Indices& at, const Indices& inner) {
-    return query.loadBroadcast(append(heads.join(at), {at.end()[-2], inner[0]}));
-  };
-  const ReduceBody right = [&](const Indices& at, const Indices& inner) {
-    return heads.loadShared(key, at, {at.back(), inner[0]});
-  };
-  if (!inOrder) return contract(shape, {query.size(-1)}, wide, left, right);
-  return fold(
-      shape, {query.size(-1)}, [&](const Indices&) { return constant(wide, identity(Op::Add, wide)); },
-      [&](const Expr& sum, const Indices& at, const Indices& inner) {
-        return sum + left(at, inner) * right(at, inner);
-      });
-}
-
-// Softmax turns the absolute error of a score into a relative one, so a large score must be rounded just as
-// eager rounds it. Its fused kernel scales the sums. Its composition scales both factors by the root instead.
 StageRef scaledProducts(const StageRef& query, const StageRef& key, const Heads& heads,
-                        const AttentionOptions& options) {
+                        const Operand& scale) {
   const DType wide = computeType(query.dtype());
+  const StageRef dots = contract(
+      append(heads.split(), {query.size(-2), key.size(-2)}), {query.size(-1)}, wide,
+      [&](const Indices& at, const Indices& inner) {
+        return query.loadBroadcast(append(heads.join(at), {at.end()[-2], inner[0]}));
+      },
+      [&](const Indices& at, const Indices& inner) {
+        return heads.loadShared(key, at, {at.back(), inner[0]});
+      });
   const double usual = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.size(-1), 1)));
-  const auto times = [](const StageRef& stage, const Expr& factor) {
-    return mapElements(stage, [&](const Expr& element) { return element * factor; });
-  };
-  if (!options.scalesFactors) {
-    return times(dotProducts(query, key, heads, false),
-                 options.scale.isNone() ? realParameter(usual, wide) : options.scale.number().expr(wide));
-  }
-  const double scale = options.scale.isNone() ? usual : options.scale.real();
-  const double root = std::sqrt(std::abs(scale));
-  const bool inOrder = std::min(query.rank(), key.rank()) > 2 &&
-                       numel({query.size(-2), key.size(-2), key.size(-1)}) < kMinUnorderedProducts;
-  return dotProducts(times(query, realParameter(std::copysign(root, scale), wide)),
-                     times(key, realParameter(root, wide)), heads, inOrder);
+  const Expr factor = scale.isNone() ? realParameter(usual, wide) : scale.number().expr(wide);
+  return mapElements(dots, [&](const Expr& dot) { return dot * factor; });
 }
 
 StageRef attentionScores(const StageRef& query, const StageRef& key, const Heads& heads,
                          const AttentionOptions& options) {
-  const StageRef dots = scaledProducts(query, key, heads, options);
+  const StageRef dots = scaledProducts(query, key, heads, options.scale);
   const DType wide = dots.dtype();
   const Shape matrix = {query.size(-2), key.size(-2)};
   const Expr excluded = constant(wide, lowest(wide));
@@ -188,10 +147,7 @@ void registerAttention(Registrar& ops) {
       "aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
       "float dropout_p=0.0, bool is_causal=False, float? scale=None, bool enable_gqa=False)",
       OpClass::Contraction, [](const Call& call) {
-        // In other dtypes the scores are far more exact than the result needs.
-        const bool scalesFactors = call[0].tensor().dtype() == DType::Float32 && !fusesInEager(call, call[3]);
-        return attention(
-            call, {call[3], call[4].real(), call[5].boolean(), call[6], call[7].boolean(), scalesFactors})[0];
+        return attention(call, {call[3], call[4].real(), call[5].boolean(), call[6], call[7].boolean()})[0];
       });
   ops.add(
       "aten::_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, "

@@ -12,15 +12,18 @@
 namespace frit {
 namespace {
 
-/// With fewer products, sums in float64 cost little beside the call. Eager's order of summing varies with the
-/// processor, and the exact sum is the nearest to all its answers.
-constexpr int64_t kMinSingleProducts = 1024;
 /// With one input channel and fewer filters a group, there is no reuse for a GEMM to gain from.
 constexpr int64_t kMinGemmFilters = 8;
-/// The CPU has a core for depthwise convolutions. It needs channels to fill its lanes, and taps to repay its
-/// copy of the image.
-constexpr int64_t kMinDepthwiseChannels = 8;
-constexpr int64_t kMaxTapsBesideCore = 9;
+/// A weight that is a longer formula than this is not looked into.
+constexpr int kMaxWeightFormula = 12;
+
+/// Whether a stage follows from bound tensors alone.
+bool isBound(const Stage& stage, int depth = 0) {
+  if (stage.kind == Stage::Kind::Constant) return true;
+  if (!stage.body || stage.base || depth > kMaxWeightFormula) return false;
+  return std::ranges::all_of(
+      nodesOf(stage), [&](const Node* node) { return !node->stage || isBound(*node->stage, depth + 1); });
+}
 
 /// The output channels as dimensions of a stage: [groups, channels in each] where both exceed 1, since a
 /// channel's group would otherwise take a division.
@@ -244,37 +247,20 @@ class Convolution {
     return sumTaps(append(shape, steps), taps, image, filter);
   }
 
-  /// Whether a map would be faster than a contraction.
-  bool writesOutTaps(int64_t taps) const {
-    if (depth_ != 1 || channels_.members >= kMinGemmFilters) return false;
-    const auto overlaps = [](const Window& window) { return window.size > window.stride; };
-    const auto isSparse = [](const Window& window) { return std::max(window.stride, window.dilation) > 4; };
-    const bool hasCore = isOnCpu_ && channels_.members == 1 && channels_.groups >= kMinDepthwiseChannels &&
-                         windows_.size() <= 2 && std::ranges::any_of(windows_, overlaps) &&
-                         std::ranges::none_of(windows_, isSparse);
-    return taps <= (hasCore ? kMaxTapsBesideCore : kMaxUnrolledTaps);
-  }
-
   StageRef sumTaps(const Shape& shape, const Shape& taps, const ReduceBody& image,
                    const ReduceBody& filter) const {
-    if (!writesOutTaps(numel(taps))) {
-      const bool exact = input_.dtype() == DType::Float32 && numel(append(shape, taps)) < kMinSingleProducts;
-      return castElements(contract(shape, taps, exact ? DType::Float64 : wide(), image, filter), wide());
+    Stage sums = *contract(shape, taps, wide(), image, filter);
+    sums.window = depth_ == 1 && channels_.members < kMinGemmFilters;
+    // With its weights packed beforehand, the CPU's GEMM reads an image where it lies if the channels come
+    // last. The tensors that follow keep this layout, up to those that the user sees.
+    if (isOnCpu_ && !sums.window && channels_.groups * channels_.members >= kMinGemmFilters &&
+        isBound(*weight_)) {
+      Shape order = contiguousStrides(shape);
+      for (int64_t& stride : order) stride += 2;
+      for (size_t dim = 1; dim < leadingSizes().size(); ++dim) order[dim] = std::ssize(leadingSizes()) - dim;
+      sums.strides = denseStrides(shape, order);
     }
-    return asWindow(compute(shape, [&](const Indices& at) {
-      // One long chain of multiply-adds would wait for its own results.
-      constexpr int64_t kChain = 9;
-      std::vector<Expr> sums(ceilDivide(numel(taps), kChain));
-      Shape tap(taps.size());
-      size_t count = 0;
-      do {
-        const Expr pixel = cast(image(at, {tap.begin(), tap.end()}), wide());
-        const Expr weight = cast(filter(at, {tap.begin(), tap.end()}), wide());
-        Expr& sum = sums[count++ / kChain];
-        sum = sum ? apply(Op::Fma, pixel, weight, sum) : pixel * weight;
-      } while (advance(tap, taps));
-      return std::accumulate(sums.begin() + 1, sums.end(), sums[0]);
-    }));
+    return StageRef(std::move(sums));
   }
 
   /// `channels` tells how `sums` has its channels.

@@ -1,4 +1,4 @@
-// What the host tells the kernels of a matrix product. Both sides compile this file.
+// What the runners tell the kernels of products and convolutions. Both sides compile this file.
 //
 // The left matrix is read one element at a time, from rows that may lie anywhere. The right one is read in
 // vectors, from panels: strips a few vectors wide, each stored line after line. Offsets count elements.
@@ -16,7 +16,7 @@ constexpr int kRunDepth = 256;
 struct Positions {
   i64 count;
   const i64* offsets;
-  const unsigned* guards;  ///< Null for a matrix without padding.
+  const unsigned* guards;  ///< Unused for a matrix without padding.
   i64 run;                 ///< The offsets are evenly spaced in runs of this length.
   i64 phase;               ///< How far into its run the first position is.
 };
@@ -45,50 +45,124 @@ struct Strips {
 struct Lookahead {
   Strips* next;  ///< The core takes what it has fetched off these.
   Strips* end;
-  i64 linesPerTile;
-  i64 line = 0;  ///< The next address in the strip that was taken last.
+  i64 productsPerLine;  ///< 0 if there is nothing to fetch.
+  i64 line = 0;         ///< The next address in the strip that was taken last.
   i64 stripEnd = 0;
+
+  /// Prefetches one cache line, unless none is left.
+  [[gnu::always_inline]] bool fetch() {
+    if (line >= stripEnd) {
+      if (next == end) return false;
+      line = reinterpret_cast<i64>(next->start) & -64;
+      stripEnd = reinterpret_cast<i64>(next->start) + next->length;
+      next->start = reinterpret_cast<const char*>(reinterpret_cast<i64>(next->start) + next->stride);
+      if (--next->count == 0) ++next;
+    }
+    __builtin_prefetch(reinterpret_cast<const char*>(line), 0, 2);
+    line += 64;
+    return true;
+  }
 };
 
-/// Multiplies `rows` by `depth` elements on the left with `depth` by `columns` on the right. It may write up
-/// to a whole register tile beyond the last row and column.
+struct Panels {
+  const char* start;
+  i64 stride;  ///< In bytes, from one panel to the next; for dot products, from one column to the next.
+  i64 width;   ///< The columns that are stored from `start` on, which tells how wide the last panel is.
+  i64 firstStep = 0;   ///< The line that a block starts at.
+  i64 lineStride = 0;  ///< 0 if it is the panel's width.
+};
+
+/// Consecutive elements in each row of the left matrix, such as the channels of one tap of a convolution.
+struct DepthRun {
+  i64 offset;
+  i64 length;  ///< At most kRunDepth.
+  unsigned guard;
+  bool startsSum;
+};
+
+/// Multiplies some rows by `depth` elements on the left with `depth` by `columns` on the right. It may write
+/// whole vectors, for a whole unit of rows, beyond the last sum.
 struct BlockProduct {
   const void* left;
-  const i64* rowOffsets;
-  const void* right;
-  i64 rightStride;  ///< From one panel to the next; for dot products, from one column to the next.
-  i64 lineStride;   ///< Within a panel.
-  i64 rows;
+  Positions rows;
+  i64 listedRows;    ///< How many have offsets. Those past the count come next.
+  unsigned outside;  ///< As for packing: such a run of a row is zeros.
+  const DepthRun* runs;
+  const DepthRun* runsEnd;
+  Panels right;
   i64 columns;
   i64 depth;
   void* sums;
   i64 sumStride;
   bool adds;         ///< The sums already hold those of earlier blocks.
   bool exact;        ///< Nothing beyond them may be written. Not with `adds`, nor for dot products.
-  bool fetchesRows;  ///< The left matrix may not be in the cache.
+  bool fetchesRows;  ///< The rows are consecutive, and may not be in the cache.
   Lookahead* lookahead;
+  char* scratch;
 };
 
-constexpr int kDepthwiseVectors = 2;
+/// A rectangle of an image, whose channels are consecutive. `start` is its first pixel, which may be padding.
+struct Pixels {
+  const char* start;
+  i64 lineStride, pixelStride;
+  i64 top, bottom;  ///< The lines that are not padding,
+  i64 left, width;  ///< and the columns.
+};
+
 /// The most results of a line that the depthwise core sums at once.
 constexpr int kDepthwiseRun = 8;
 
-/// A rectangle of a depthwise convolution. Each pixel, weight and sum is kDepthwiseVectors of channels. The
-/// taps come in *strips* of neighbours. The core may read and write a whole run beyond the last line's end.
+/// Some lines of a depthwise convolution. It may write a whole run beyond the last sum.
 struct DepthwiseTile {
-  const char* pixels;
-  i64 lineBytes;  ///< From the pixels of one line of results to those of the next.
-  const void* weights;
-  const i64* stripOffsets;  ///< In bytes, from a result's first pixel.
-  i64 strips;
+  Pixels pixels;
+  const void* weights;  ///< A line of channels for each tap.
+  i64 weightStride;
+  i64 tapsDown, strideDown, dilationDown, tapsAcross, dilationAcross;
   void* sums;
-  i64 lines;
-  i64 columns;
-  i64 channels;
+  i64 sumStride;
+  i64 firstLine, lines, columns, channels;
 };
 
+// Winograd's F(2 x 2, 3 x 3). A *tile* is 2 by 2 results, which come from a *patch* of 4 by 4 pixels. Patches
+// and filters are each transformed into 16 numbers. Those make 16 matrix products, whose sums transform into
+// the results: 16 multiplications for each tile and channel, instead of 36.
+constexpr int kWinogradMatrices = 16;
+
+/// From a panel with a line for each tap and channel, to 16 with a line for each channel.
+struct WinogradFilters {
+  const void* from;
+  i64 width, channels;
+  i64 channelStep, downStep, acrossStep;  ///< In lines.
+  void* to;
+};
+
+/// From tiles that lie side by side, to a row of channels for each in 16 matrices.
+struct WinogradPatches {
+  Pixels pixels;
+  i64 tiles, channels;
+  void* to;
+  i64 rowStride, matrixStride;
+};
+
+/// From the sums of tiles that lie side by side, to their results. Both have rows as wide as a panel.
+struct WinogradSums {
+  const void* from;
+  i64 matrixStride;
+  i64 lines, columns, filters;
+  void* results;
+  // The operands as they are stored, for results that are not finite.
+  Pixels pixels;
+  i64 channels, channelStride;
+  const void* weights;
+  const i64* weightStrides;  ///< Along the filters, the channels, down and across.
+};
+
+enum class WinogradPart : char { Filters, Patches, Sums };
+
 using PackFunction = void(const Packing& packing);
+using EncodeFunction = void(const Panels& plain, i64 columns, i64 depth, char* to);
 using MultiplyFunction = void(const BlockProduct& block);
 using DepthwiseFunction = void(const DepthwiseTile& tile);
+using WinogradFunction = void(WinogradPart part, const void* work);
 
 }  // namespace frit

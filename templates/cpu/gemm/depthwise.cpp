@@ -1,45 +1,65 @@
-//! The core of depthwise convolutions. Each lane is a channel. A run of results stays in registers, and a
-//! pixel is loaded once for all the taps of a strip that meet it.
+//! The core of depthwise convolutions. Each lane is a channel. A run of results stays in registers, and a pixel
+//! is loaded once for all the taps of a *strip*, which are neighbours, that meet it.
 namespace FRIT_NAMESPACE {
 using namespace frit;
 
 using T = ${type};
-constexpr int W = kVectorBytes / sizeof(T), kGroup = kDepthwiseVectors * W;
-constexpr int kRun = ${run}, kStrip = ${strip}, kStride = ${stride};
+constexpr int W = kVectorBytes / sizeof(T);
+constexpr int kRun = ${run}, kStrip = ${strip}, kStride = ${stride}, kPixels = (kRun - 1) * kStride + kStrip;
 using V = vec<T, W>;
 
-FRIT_INLINE void addStrip(V (&run)[kRun], const T* pixels, const T* weights) {
+/// Pixel x is padding unless x - left is below `width`.
+template <bool AtEdge>
+FRIT_INLINE void addStrip(V (&run)[kRun], const T* pixels, i64 pixelStride, i64 left, u64 width, const T* weights,
+                          i64 weightStride) {
 #pragma GCC unroll 128
-  for (int x = 0; x < (kRun - 1) * kStride + kStrip; ++x) {
-    const V pixel = load<V>(pixels + x * kGroup);
+  for (int x = 0; x < kPixels; ++x, pixels += pixelStride) {
+    const V pixel = !AtEdge || u64(x - left) < width ? load<V>(pixels) : V{};
 #pragma GCC unroll 8
     for (int i = 0; i < kRun; ++i) {
       const int tap = x - i * kStride;
-      if (tap >= 0 && tap < kStrip) run[i] = fma(pixel, load<V>(weights + tap * kGroup), run[i]);
+      if (tap >= 0 && tap < kStrip) run[i] = fma(pixel, load<V>(weights + tap * weightStride), run[i]);
     }
   }
 }
 
-FRIT_INLINE void sumRun(const DepthwiseTile& t, const char* pixels, const T* weights, T* sums) {
-  for (i64 first = 0; first < t.strips; first += kRunDepth / kStrip) {
-    const i64 last = min<i64>(first + kRunDepth / kStrip, t.strips);
-    V run[kRun] = {};
+template <bool AtEdge>
+[[gnu::noinline]] void sumRun(const DepthwiseTile& t, i64 top, i64 column, T* sums) {
+  const Pixels image = t.pixels;
+  const i64 weightStride = t.weightStride, sumStride = t.sumStride;
+  const i64 linesInSum = max<i64>(kRunDepth / t.tapsAcross, 1);
+  for (i64 next = 0; next < t.channels; next += W) {
+    const i64 channel = t.channels < W ? 0 : min(next, t.channels - W);  // The last vector moves back.
+    const T* weights = (const T*)t.weights + channel;
+    for (i64 first = 0; first < t.tapsDown; first += linesInSum) {
+      V run[kRun] = {};
 #pragma GCC unroll 1
-    for (i64 strip = first; strip < last; ++strip)
-      addStrip(run, (const T*)(pixels + t.stripOffsets[strip]), weights + strip * kStrip * kGroup);
+      for (i64 down = first; down < min(first + linesInSum, t.tapsDown); ++down) {
+        const i64 y = top + down * t.dilationDown, width = y >= image.top && y < image.bottom ? image.width : 0;
+#pragma GCC unroll 1
+        for (i64 across = 0; across < t.tapsAcross; across += kStrip, weights += kStrip * weightStride) {
+          const i64 x = column * kStride + across * t.dilationAcross;
+          addStrip<AtEdge>(run, (const T*)image.start + y * image.lineStride + x * image.pixelStride + channel,
+                           image.pixelStride, image.left - x, width, weights, weightStride);
+        }
+      }
+      T* to = sums + channel;
 #pragma GCC unroll 8
-    for (int i = 0; i < kRun; ++i) store(sums + i * kGroup, first > 0 ? load<V>(sums + i * kGroup) + run[i] : run[i]);
+      for (int i = 0; i < kRun; ++i, to += sumStride) store(to, first > 0 ? load<V>(to) + run[i] : run[i]);
+    }
   }
 }
 
 extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const DepthwiseTile& t) {
+  const Pixels& image = t.pixels;
+  const i64 reach = (kRun - 1) * kStride + (t.tapsAcross - 1) * t.dilationAcross + 1;
   for (i64 line = 0; line < t.lines; ++line) {
+    const i64 top = (t.firstLine + line) * t.strideDown;
+    const bool isInside = top >= image.top && top + (t.tapsDown - 1) * t.dilationDown < image.bottom;
     for (i64 column = 0; column < t.columns; column += kRun) {
-#pragma GCC unroll 1
-      for (i64 channel = 0; channel < t.channels; channel += W) {
-        sumRun(t, t.pixels + line * t.lineBytes + (column * kStride * kGroup + channel) * sizeof(T),
-               (const T*)t.weights + channel, (T*)t.sums + (line * t.columns + column) * kGroup + channel);
-      }
+      T* const sums = (T*)t.sums + (line * t.columns + column) * t.sumStride;
+      const i64 x = column * kStride - image.left;
+      isInside && x >= 0 && x + reach <= image.width ? sumRun<false>(t, top, column, sums) : sumRun<true>(t, top, column, sums);
     }
   }
 }

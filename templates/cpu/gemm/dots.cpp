@@ -23,13 +23,15 @@ FRIT_INLINE void accumulate(V (&tile)[kRows][kColumns], const T* const* rows, co
 }
 
 extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b) {
-  const auto rowAt = [&](i64 row) { return (const T*)b.left + b.rowOffsets[min(row, b.rows - 1)]; };
-  for (i64 top = 0; top < b.rows; top += kRows) {
+  const auto rowAt = [&](i64 row) {
+    return (const T*)b.left + b.rows.offsets[min(row, b.rows.count - 1)] + b.runs->offset;
+  };
+  for (i64 top = 0; top < b.rows.count; top += kRows) {
     const T* rows[kRows] = {rowAt(top), rowAt(top + 1), rowAt(top + 2)};
     for (i64 left = 0; left < b.columns; left += kColumns) {
       const T* columns[kColumns];
       for (int j = 0; j < kColumns; ++j)
-        columns[j] = (const T*)b.right + min(left + j, b.columns - 1) * b.rightStride;
+        columns[j] = (const T*)(b.right.start + min(left + j, b.columns - 1) * b.right.stride);
       V tile[kRows][kColumns] = {};
       const T* next = rowAt(top + kRows + left / kColumns % kRows);
       i64 k = 0;

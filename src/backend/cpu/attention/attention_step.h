@@ -1,12 +1,11 @@
-// Runs the three linked kernels of an attention, one band of queries at a time.
+// Fills in the step of an attention.
 #pragma once
 
-#include <span>
-
-#include "backend/cpu/step.h"
+#include "backend/cpu/plan_writer.h"
 
 namespace frit::cpu {
 
-std::unique_ptr<Step> makeAttentionStep(std::span<const FusedKernel, 3> kernels, StepContext& context);
+/// For three kernels that linkAttention has linked.
+Method addAttentionStep(std::span<const FusedKernel, 3> kernels, PlanWriter& writer);
 
 }  // namespace frit::cpu

@@ -15,102 +15,128 @@ constexpr int64_t kTileBytes = 256 << 10;
 constexpr int64_t kStreamedDepth = 16;
 /// A left matrix this large comes from memory, which is quickest in rows of a page or so.
 constexpr int64_t kTallBytes = 1 << 20;
-constexpr int64_t kLongDepth = 4 * kRunDepth;
-constexpr int64_t kMaxRows = 512;
+constexpr int64_t kLongDepth = run::kMaxPositions;
+/// Longer sides save no more packing that could be measured. With few rows, long lines are read fastest.
+constexpr int64_t kMaxSide = 512;
+constexpr int64_t kMaxStreamedColumns = 2048;
+/// With ready panels, tiles need be only so wide that a strip of sums stays in the first-level cache.
+constexpr int64_t kReadyColumns = 256;
+/// About how many rows share one packing of the right matrix, and how many columns one of the left.
 constexpr int64_t kTypicalRows = 384;
 constexpr int64_t kTypicalColumns = 192;
-
-/// How much packed data may stay in the second-level cache while a left matrix streams through it.
-int64_t keptBytes() {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#else
-  constexpr int64_t cache = 0;
-#endif
-  return std::clamp<int64_t>(cache / 2, 256 << 10, 512 << 10);
-}
-
-int lanesOf(const Product& product, const HostTarget& target) {
-  return target.vectorBytes / static_cast<int>(elementSize(product.dtype));
-}
-
-bool prefersDots(const Product& product, int lanes) {
-  const auto& [left, right] = product.factors;
-  return product.count(right.axes) <= lanes * 3 / 2 && product.count(product.depth) >= 16 * lanes &&
-         packMethod(product, left, true, lanes) == PackMethod::Consecutive;
-}
+/// With so many tiles for each thread, one more hardly matters.
+constexpr int64_t kManyTiles = 16;
+/// Dot products must be so many vectors long to repay adding up their lanes, and come four columns at a time.
+constexpr int64_t kMinDotVectors = 16;
+constexpr int64_t kDotColumns = 4;
+/// The cycles for each vector: of one multiply-add, of transposing sums or operands, and of a plain copy.
+constexpr double kMultiplyCycles = 0.5;
+constexpr double kTransposeCycles = 5;
+constexpr double kCopyCycles = 2;
 
 /// Roughly, the cycles that one product of the batch takes.
-double cyclesOf(const Product& product, int lanes) {
+double cyclesOf(const Product& product, const PlanWriter& writer) {
   const auto& [left, right] = product.factors;
-  const bool dots = prefersDots(product, lanes);
+  const int lanes = writer.lanes(product.dtype);
+  const bool dots = prefersDots(product, writer);
   const auto rows = static_cast<double>(product.count(left.axes));
-  const auto columns = static_cast<double>(roundUp(product.count(right.axes), dots ? 4 : lanes));
+  const auto columns = static_cast<double>(roundUp(product.count(right.axes), dots ? kDotColumns : lanes));
   const auto depth = static_cast<double>(product.count(product.depth));
   const auto packing = [&](const Factor& factor, bool alongDepth) {
     const Runs runs(product, factor.form, alongDepth ? product.depth : factor.axes);
-    const double pieces = 1 + static_cast<double>(lanes) / static_cast<double>(runs.length);
-    const std::array cycles{2 * pieces, 4 * pieces, 5.0, 2.0 * lanes};
+    const double copy = kCopyCycles * (1 + static_cast<double>(lanes) / static_cast<double>(runs.length));
+    const std::array cycles{copy, 2 * copy, kTransposeCycles, kCopyCycles * lanes};
     return cycles.at(static_cast<size_t>(packMethod(product, factor, alongDepth, lanes)));
   };
-  double cycles = rows * columns * (depth / 2 + (storesAlongColumns(product) ? 0 : 4));
-  cycles += packing(right, dots) * depth * columns * std::max(rows / kTypicalRows, 1.0);
-  if (!isReadableInPlace(product, left))
+  double cycles =
+      rows * columns * (depth * kMultiplyCycles + (storesAlongColumns(product) ? 0 : kTransposeCycles));
+  if (dots || !isPackedOnce(product, writer.job.schedule))
+    cycles += packing(right, dots) * depth * columns * std::max(rows / kTypicalRows, 1.0);
+  if (runInPlace(product, left) == 0)
     cycles += packing(left, true) * depth * rows * std::max(columns / kTypicalColumns, 1.0);
   return cycles / lanes;
 }
 
 }  // namespace
 
+int64_t keptBytes() {
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return std::clamp<int64_t>(cache / 2, 256 << 10, 512 << 10);
+}
+
+bool isPackedOnce(const Product& product, const Schedule& schedule) {
+  const Factor& right = product.factors[1];
+  return isConstant(right, schedule) && right.dtype == product.dtype && !right.prologue;
+}
+
+bool prefersDots(const Product& product, const PlanWriter& writer) {
+  const auto& [left, right] = product.factors;
+  const int lanes = writer.lanes(product.dtype);
+  const int64_t depth = product.count(product.depth), run = runInPlace(product, left);
+  const int64_t most = isPackedOnce(product, writer.job.schedule) ? lanes / 2 : lanes * 3 / 2;
+  return product.count(right.axes) <= most && depth >= kMinDotVectors * lanes &&
+         (run == 0 || (run == depth && left.guards.empty())) &&
+         packMethod(product, left, true, lanes) == PackMethod::Consecutive;
+}
+
 bool storesAlongColumns(const Product& product) {
-  return product.factors[1].axes.back() > product.factors[0].axes.back();
+  const auto& [left, right] = product.factors;
+  return left.axes.empty() || right.axes.back() > left.axes.back();
 }
 
-void orient(Product& product, const HostTarget& target) {
+void orient(Product& product, const PlanWriter& writer) {
   auto& [left, right] = product.factors;
-  const double unswapped = cyclesOf(product, lanesOf(product, target));
+  if (right.axes.empty()) std::swap(left, right);
+  if (left.axes.empty()) return;
+  const double unswapped = cyclesOf(product, writer);
   std::swap(left, right);
-  if (unswapped <= cyclesOf(product, lanesOf(product, target))) std::swap(left, right);
+  if (unswapped <= cyclesOf(product, writer)) std::swap(left, right);
 }
 
-Blocking chooseBlocking(const Product& product, const HostTarget& target, int threads) {
+Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPacked, int threads,
+                        const PlanWriter& writer) {
   const auto& [left, right] = product.factors;
   const int64_t rows = product.count(left.axes);
   const int64_t columns = product.count(right.axes);
   const int64_t depth = product.count(product.depth);
-  const int64_t bytes = elementSize(product.dtype);
-  const int lanes = lanesOf(product, target);
-  Blocking blocking{.dots = prefersDots(product, lanes), .lanes = lanes};
-  blocking.panelWidth = int64_t{tileVectors(target.vectorRegisters)} * lanes;
+  const int64_t bytes = core.elementBytes;
+  const int lanes = writer.lanes(product.dtype);
+  Blocking blocking{.dots = core.encode < 0 && prefersDots(product, writer),
+                    .byRows = isPacked && rows >= columns};
 
   // With few rows the time goes into reading the right matrix, which is quickest in long lines.
-  const bool flat =
-      rows <= 2 * kTileRows && packMethod(product, right, false, lanes) == PackMethod::Consecutive;
-  const bool tall =
-      rows >= kTypicalRows && rows * depth * bytes >= kTallBytes && isReadableInPlace(product, left);
+  const bool flat = !isPacked && core.encode < 0 && rows <= 2 * kTileRows &&
+                    packMethod(product, right, false, lanes) == PackMethod::Consecutive;
+  const bool tall = isPacked || (rows >= kTypicalRows && rows * depth * bytes >= kTallBytes &&
+                                 runInPlace(product, left) > 0);
   blocking.streams = flat && !blocking.dots && hasEvenLines(product, right);
   const int64_t deepest = blocking.dots || tall ? kLongDepth : flat ? kStreamedDepth : kBlockDepth;
-  blocking.depth = evenPiece(depth, deepest, lanes);
+  blocking.depth = evenPiece(depth, deepest, std::max<int64_t>(lanes, core.depthUnit));
 
   const int64_t fitting = (tall ? keptBytes() : kBlockBytes) / bytes / blocking.depth;
-  const int64_t panels = std::min<int64_t>(fitting, flat ? 2048 : 512) / blocking.panelWidth;
-  int64_t across = ceilDivide(columns, std::max<int64_t>(panels, 1) * blocking.panelWidth);
-  int64_t down = ceilDivide(rows, std::min(kMaxRows, kTileBytes / bytes / ceilDivide(columns, across)));
-  // Cut the longer side further, until every thread has the same share or the shares hardly differ.
+  const int64_t widest = flat ? kMaxStreamedColumns : isPacked ? kReadyColumns : kMaxSide;
+  const int64_t panels = std::max<int64_t>(std::min(fitting, widest) / core.panelWidth, 1);
+  int64_t across = ceilDivide(columns, panels * core.panelWidth);
+  int64_t down = ceilDivide(rows, std::min(kMaxSide, kTileBytes / bytes / ceilDivide(columns, across)));
+  // Cut further, until every thread has the same share or the shares hardly differ.
   while (true) {
-    blocking.rows = roundUp(ceilDivide(rows, down), kTileRows);
-    blocking.columns = roundUp(ceilDivide(columns, across), blocking.panelWidth);
-    blocking.keeps =
-        !blocking.dots && blocking.rows < rows && blocking.columns * depth * bytes <= keptBytes();
-    const int64_t tiles = product.count(product.batch) * ceilDivide(rows, blocking.rows) *
-                          ceilDivide(columns, blocking.columns);
-    if (tiles % threads == 0 || tiles >= 16 * threads) return blocking;
-    if (blocking.rows > std::max(2 * blocking.columns, blocking.panelWidth)) {
+    blocking.rows = roundUp(ceilDivide(rows, down), core.rowUnit);
+    blocking.columns = roundUp(ceilDivide(columns, across), core.panelWidth);
+    blocking.keeps = !blocking.dots && !isPacked && blocking.rows < rows &&
+                     blocking.columns * core.columnBytes(depth, core.encode >= 0) <= keptBytes();
+    const int64_t shares = product.count(product.batch) * ceilDivide(rows, blocking.rows);
+    const int64_t tiles = shares * ceilDivide(columns, blocking.columns);
+    // Columns come in whole panels, so they may share out unevenly however many tiles there are.
+    const bool isEven =
+        tiles % threads == 0 && (shares % threads == 0 || columns % (threads * core.panelWidth) == 0 ||
+                                 columns >= kManyTiles * core.panelWidth || rows < columns);
+    if (isEven || tiles >= kManyTiles * threads) return blocking;
+    const bool cutsRows = tiles % threads == 0 || blocking.byRows ||
+                          blocking.rows > std::max(2 * blocking.columns, core.panelWidth);
+    if (blocking.rows > 2 * core.rowUnit && (cutsRows || blocking.columns == core.panelWidth)) {
       ++down;
-    } else if (blocking.columns > blocking.panelWidth) {
+    } else if (blocking.columns > core.panelWidth) {
       ++across;
-    } else if (blocking.rows > 4 * kTileRows) {
-      ++down;
     } else {
       return blocking;
     }

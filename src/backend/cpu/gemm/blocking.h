@@ -9,24 +9,32 @@ namespace frit::cpu {
 constexpr int64_t kMinParallelProducts = 1 << 18;
 
 /// The sums are computed one tile at a time, and each tile one block of the depth at a time. Only `dots` and
-/// `depth` affect the result, and they do not depend on the number of threads.
+/// `depth` affect the result, and they do not depend on the number of threads. run::Gemm explains the flags.
 struct Blocking {
-  bool dots = false;     ///< The lanes lie along the depth, since there are too few columns to fill a panel.
-  bool streams = false;  ///< There are so few rows that the right matrix is read in place.
-  bool keeps = false;    ///< A tile leaves all its packed blocks for the tile below it.
-  int lanes = 1;
-  int64_t panelWidth = 1;
+  bool dots = false;
+  bool streams = false;
+  bool keeps = false;
+  bool byRows = false;
   int64_t rows = 1;
   int64_t columns = 1;
   int64_t depth = 1;
 };
 
-/// Puts the factor that is cheaper to pack on the right. Typically that leaves large weights on the left,
-/// where they are read in place.
-void orient(Product& product, const HostTarget& target);
+/// How much data may stay in the second-level cache while other data stream through it.
+int64_t keptBytes();
 
-/// The tiles are cut to share out evenly among `threads`.
-Blocking chooseBlocking(const Product& product, const HostTarget& target, int threads);
+/// Whether the right factor is packed once, for all calls. A narrow weight is not: that would widen it.
+bool isPackedOnce(const Product& product, const Schedule& schedule);
+/// Whether the lanes should lie along the depth.
+bool prefersDots(const Product& product, const PlanWriter& writer);
+
+/// Puts the factor that is cheaper to pack on the right. Typically that is a constant, or else it leaves
+/// large weights on the left, where they are read in place.
+void orient(Product& product, const PlanWriter& writer);
+
+/// The tiles are cut to share out evenly among `threads`. If `isPacked`, the right matrix is ready in panels.
+Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPacked, int threads,
+                        const PlanWriter& writer);
 
 /// Whether the stores of the epilogue are closer together from column to column than from row to row.
 bool storesAlongColumns(const Product& product);

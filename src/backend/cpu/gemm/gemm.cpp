@@ -1,169 +1,124 @@
 #include "backend/cpu/gemm/gemm.h"
 
-#include "base/error.h"
 #include "emit/printer.h"
-#include "emit/templates.h"
 
 namespace frit::cpu {
 namespace {
 
-/// How many rows of the left matrix are packed at a time: whole register tiles, and whole vectors.
-constexpr int64_t kPackedRows = 48;
+/// How many rows of the left matrix go to the core at a time: whole register tiles, and whole vectors.
+constexpr int64_t kStripRows = 48;
+/// Fewer elements are packed in less time than it takes to wake another thread.
+constexpr int64_t kMinParallelPacking = 1 << 15;
+
+/// All that a preparation's result depends on, besides the weight's elements.
+Digest recipeOf(const Product& product, const run::Preparation& how, const Schedule& schedule) {
+  const Factor& right = product.factors[1];
+  std::vector<int64_t> words{static_cast<int64_t>(product.dtype),
+                             how.core.panelWidth,
+                             how.core.lanes,
+                             how.encodes ? how.core.unitBytes : 0,
+                             how.encodes ? how.core.depthUnit : 0,
+                             how.matrices(),
+                             how.channelStep,
+                             how.downStep};
+  for (const Form& form : right.prologue ? right.prologue->forms : std::vector{right.form}) {
+    const Digest content = form.buffer < 0 ? Digest{} : schedule.buffers[form.buffer].content;
+    words.insert(words.end(),
+                 {static_cast<int64_t>(content.low), static_cast<int64_t>(content.high), form.offset});
+    for (const AxisList& axes : {product.batch, right.axes, product.depth}) {
+      words.push_back(std::ssize(axes));
+      for (const int axis : axes) words.insert(words.end(), {product.extents[axis], form.strides[axis]});
+    }
+  }
+  for (size_t k = 0; right.prologue && k < right.prologue->code.size(); ++k)
+    spell(right.prologue->code[k], words);
+  for (size_t k = 0; right.prologue && k < right.prologue->parameters.size(); ++k)
+    words.push_back(right.prologue->parameters[k].bits);
+  return digestOf(words);
+}
 
 }  // namespace
 
-void requestCore(DType dtype, bool dots, LoadedKernel& core, StepContext& context) {
-  const char* path = dots ? "cpu/gemm/dots.cpp" : "cpu/gemm/multiply.cpp";
-  const auto print = [path, dtype, vectors = tileVectors(context.target.vectorRegisters)] {
-    return gemmSource(
-        fillTemplate(path, {{"type", elementType(dtype)}, {"vectors", std::to_string(vectors)}}));
-  };
-  context.requests.push_back({digestOf(fmt::format("{} {}", path, name(dtype))), print, &core});
+run::Core chooseCore(const Product& product, int64_t /*rows*/, int64_t /*depth*/, int64_t /*columns*/,
+                     const PlanWriter& writer) {
+  const int64_t lanes = writer.lanes(product.dtype);
+  return {.lanes = lanes,
+          .panelWidth = tileVectors(writer.target.vectorRegisters) * lanes,
+          .rowUnit = kTileRows,
+          .stripRows = kStripRows,
+          .elementBytes = elementSize(product.dtype)};
+}
+
+void requestCore(run::Core& core, DType dtype, int64_t /*depth*/, bool dots, PlanWriter& writer) {
+  core.multiply = gemmKernel(
+      dots ? "dots.cpp" : "multiply.cpp",
+      {{"type", elementType(dtype)}, {"vectors", std::to_string(core.panelWidth / core.lanes)}}, writer);
 }
 
 // The epilogue's lanes follow its stores. If those run down the columns, it reads the sums transposed.
-TileKernel::Layout epilogueLayout(const Product& product, int64_t rows, int64_t columns, int64_t stride) {
+run::TileKernel describeEpilogue(const Product& product, int64_t rows, int64_t columns, int64_t stride,
+                                 PlanWriter& writer) {
   const auto& [left, right] = product.factors;
-  if (storesAlongColumns(product))
-    return {product.batch, left.axes, right.axes, rows, columns, {{stride, 1}}};
-  return {product.batch, right.axes, left.axes, columns, rows, {{1, stride}}, true};
+  return describeTileKernel(
+      product.epilogue,
+      {product.batch, left.axes, right.axes, rows, columns, stride, !storesAlongColumns(product)}, writer);
 }
 
-Gemm::Gemm(const Product& product, const Blocking& blocking, StepContext& context)
-    : blocking(blocking),
-      batches(product.count(product.batch)),
-      rows{0, product.count(product.factors[0].axes)},
-      columns{0, product.count(product.factors[1].axes)},
-      depth{0, product.count(product.depth)},
-      elementBytes_(elementSize(product.dtype)),
-      left_(product, product.factors[0], context.job.schedule),
-      right_(product, product.factors[1], context.job.schedule),
-      sumBytes_(roundUp(roundUp(blocking.rows, kTileRows) * sumStride() * elementBytes_, 64)),
-      blockBytes_(roundUp(blocking.columns * rowStride() * elementBytes_, 64)),
-      rightBytes_(blockBytes_ * (blocking.keeps ? ceilDivide(depth.size(), blocking.depth) : 1)) {
-  if (!isReadableInPlace(product, product.factors[0])) {
-    for (int64_t row = 0; row < kPackedRows; ++row) packedRowOffsets_.push_back(row * rowStride());
-    leftBytes_ = kPackedRows * rowStride() * elementBytes_;
-  }
-  requestKernels(product, context);
+run::Place preparePanels(const Product& product, run::Preparation how, bool once, PlanWriter& writer) {
+  const Factor& right = product.factors[1];
+  how.columns = product.count(right.axes);
+  how.depth = product.count(product.depth);
+  const int64_t matrices = product.count(product.batch);
+  const auto addStep = [&](run::Place target) {
+    const int64_t panelBytes = how.core.panelWidth * how.core.elementBytes;
+    how.target = target;
+    how.matrix = describeMatrix(product, right, Packs::Lines, writer);
+    if (how.encodes || how.transform >= 0) how.plainAt = writer.scratch(how.depth * panelBytes);
+    if (how.encodes && how.transform >= 0)
+      how.transformedAt = writer.scratch(how.matrices() * how.resultDepth() * panelBytes);
+    writer.addStep(run::Step::Preparation, how, {0, matrices * ceilDivide(how.columns, how.core.panelWidth)},
+                   matrices * how.columns * how.depth >= kMinParallelPacking);
+  };
+  if (once)
+    return writer.derive(*writer.buffer(right.form).tensor, recipeOf(product, how, writer.job.schedule),
+                         matrices * how.bytes(), addStep);
+  const run::Place temporary = writer.temporary(matrices * how.bytes());
+  addStep(temporary);
+  return temporary;
 }
 
-void Gemm::requestKernels(const Product& product, StepContext& context) {
+run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& blocking, bool isPacked,
+                       PlanWriter& writer) {
   const auto& [left, right] = product.factors;
-  if (leftBytes_ > 0) left_.requestPacking(packMethod(product, left, true, blocking.lanes), context);
-  right_.requestPacking(packMethod(product, right, blocking.dots, blocking.lanes), context);
-
-  requestCore(product.dtype, blocking.dots, multiply_, context);
-  epilogue_.emplace(product.epilogue, epilogueLayout(product, blocking.rows, blocking.columns, sumStride()),
-                    context);
-}
-
-int64_t Gemm::panelBytes() const {
-  return roundUp(columns.size(), blocking.panelWidth) * depth.size() * elementBytes_;
-}
-
-void Gemm::packRight(char* const* bases, int64_t batch, char* panels) const {
-  for (int64_t step = 0; step < depth.end; step += blocking.depth) {
-    packBlock(right_.start(bases, batch), columns, depth.piece(step, blocking.depth),
-              panels + panelBytes() / depth.size() * step);
-  }
-}
-
-void Gemm::packBlock(const char* start, Range part, Range steps, char* to) const {
-  blocking.dots ? right_.packRows(start, part, steps, rowStride(), to)
-                : right_.packPanels(start, part, steps, blocking.panelWidth, to);
-}
-
-void Gemm::multiplyRows(const char* start, Range part, Range steps, BlockProduct block, char* packed) const {
-  auto* const multiply = reinterpret_cast<MultiplyFunction*>(multiply_.get());
-  if (packedRowOffsets_.empty()) {
-    block.left = start + steps.begin * elementBytes_;
-    block.rowOffsets = left_.ownOffsets() + part.begin;
-    block.rows = part.size();
-    block.fetchesRows = left_.isLarge();
-    return multiply(block);
-  }
-  block.left = packed;
-  block.rowOffsets = packedRowOffsets_.data();
-  for (int64_t top = part.begin; top < part.end; top += kPackedRows) {
-    left_.packRows(start, part.piece(top, kPackedRows), steps, rowStride(), packed);
-    block.rows = part.piece(top, kPackedRows).size();
-    multiply(block);
-    block.sums = static_cast<char*>(block.sums) + kPackedRows * block.sumStride * elementBytes_;
-  }
-}
-
-const char* Gemm::packedBlock(const Tile& tile, Range steps) const {
-  return tile.panels + panelBytes() / depth.size() * steps.begin +
-         tile.columns.begin * steps.size() * elementBytes_;
-}
-
-void Gemm::listBlock(char* const* bases, const Tile& tile, int64_t step, FetchList& list) const {
-  const Range steps = depth.piece(step, blocking.depth);
-  if (tile.panels != nullptr) {
-    if (panelBytes() >= 2 * kMinFetchedBytes)
-      list.add({packedBlock(tile, steps), 0, 1, tile.columns.size() * steps.size() * elementBytes_});
-  } else if (!blocking.streams && !isKept(tile)) {
-    right_.listBlock(right_.start(bases, tile.batch), tile.columns, steps, list);
-  }
-}
-
-void Gemm::multiplyBlock(char* const* bases, const Tile& tile, Range steps,
-                         const std::optional<Strips>& target, FetchList& list, char* scratch) const {
-  const char* const left = left_.start(bases, tile.batch);
-  const char* const right = right_.start(bases, tile.batch);
-  char* const packedRight =
-      scratch + sumBytes_ + (blocking.keeps ? steps.begin / blocking.depth * blockBytes_ : 0);
-  char* const packedLeft = scratch + sumBytes_ + rightBytes_;
-  Lookahead lookahead = list.spread(tile.rows.size(), ceilDivide(tile.columns.size(), blocking.panelWidth) *
-                                                          ceilDivide(steps.size(), kRunDepth));
-  BlockProduct block{.depth = std::min(steps.end, tile.depthEnd) - steps.begin,
-                     .sums = target ? const_cast<char*>(target->start) : scratch,
-                     .sumStride = target ? target->stride / elementBytes_ : sumStride(),
-                     .adds = steps.begin > 0,
-                     .exact = target.has_value(),
-                     .lookahead = &lookahead};
-  Range rest = tile.columns;
-  if (blocking.streams && tile.panels == nullptr) {
-    // Only whole vectors can be read in place.
-    block.right = right + (steps.begin * right_.depthStep() + rest.begin) * elementBytes_;
-    block.rightStride = blocking.panelWidth;
-    block.lineStride = right_.depthStep();
-    block.columns = rest.size() / blocking.lanes * blocking.lanes;
-    multiplyRows(left, tile.rows, steps, block, packedLeft);
-    block.sums = static_cast<char*>(block.sums) + block.columns * elementBytes_;
-    rest.begin += block.columns;
-    if (rest.size() == 0) return;
-  }
-  if (tile.panels == nullptr && !isKept(tile)) packBlock(right, rest, steps, packedRight);
-  block.right = tile.panels == nullptr ? packedRight : packedBlock(tile, steps);
-  block.rightStride = blocking.dots ? rowStride() : steps.size() * blocking.panelWidth;
-  block.lineStride = blocking.panelWidth;
-  block.columns = rest.size();
-  multiplyRows(left, tile.rows, steps, block, packedLeft);
-}
-
-void Gemm::computeTile(char* const* bases, const Tile& tile, FetchList& next, char* scratch) const {
-  Range steps = depth.piece(0, blocking.depth);
-  const int64_t end = std::min(depth.end, tile.depthEnd);
-  if (steps.end >= end && !blocking.dots) {
-    if (const auto target = epilogue_->copyTarget(bases, tile.batch, tile.rows, tile.columns))
-      return multiplyBlock(bases, tile, steps, target, next, scratch);
-  }
-  for (; steps.end < end; steps = depth.piece(steps.end, blocking.depth)) {
-    FetchList list;
-    listBlock(bases, tile, steps.end, list);
-    multiplyBlock(bases, tile, steps, {}, list, scratch);
-  }
-  epilogue_->listRectangle(bases, tile.batch, tile.rows, tile.columns, next);
-  multiplyBlock(bases, tile, steps, {}, next, scratch);
-  epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch);
-}
-
-void Gemm::runEpilogueOnNan(char* const* bases, const Tile& tile, char* scratch) const {
-  for (int64_t row = 0; row < tile.rows.size(); ++row)
-    std::fill_n(scratch + row * sumStride() * elementBytes_, tile.columns.size() * elementBytes_, '\xff');
-  epilogue_->run(bases, tile.batch, tile.rows, tile.columns, scratch);
+  requestCore(core, product.dtype, blocking.depth, blocking.dots, writer);
+  const bool packsLeft = runInPlace(product, left) == 0;
+  run::Gemm gemm{.core = core,
+                 .left = describeMatrix(product, left, packsLeft ? Packs::Rows : Packs::Nothing, writer),
+                 .right = describeMatrix(product, right,
+                                         isPacked        ? Packs::Nothing
+                                         : blocking.dots ? Packs::Rows
+                                                         : Packs::Lines,
+                                         writer),
+                 .batches = product.count(product.batch),
+                 .rows = product.count(left.axes),
+                 .columns = product.count(right.axes),
+                 .depth = product.count(product.depth),
+                 .tileRows = blocking.rows,
+                 .tileColumns = blocking.columns,
+                 .blockDepth = blocking.depth,
+                 .dots = blocking.dots,
+                 .streams = blocking.streams,
+                 .keeps = blocking.keeps};
+  const int64_t strip = std::min(core.stripRows, gemm.tileRows);
+  gemm.epilogue = describeEpilogue(product, strip, gemm.tileColumns, gemm.sumStride(), writer);
+  gemm.sumsAt = writer.scratch(roundUp(gemm.tileRows, core.rowUnit) * gemm.sumStride() * core.elementBytes);
+  if (packsLeft) gemm.leftAt = writer.scratch(strip * gemm.rowStride() * core.elementBytes);
+  const int64_t blocks = gemm.keeps ? ceilDivide(gemm.depth, gemm.blockDepth) : 1;
+  const int64_t plainBytes = roundUp(gemm.tileColumns * gemm.rowStride() * core.elementBytes, 64);
+  gemm.blockBytes = core.encode < 0 ? plainBytes : gemm.tileColumns * core.columnBytes(gemm.blockDepth, true);
+  if (!isPacked) gemm.rightAt = writer.scratch(plainBytes * (core.encode < 0 ? blocks : 1));
+  if (core.encode >= 0) gemm.encodedAt = writer.scratch(gemm.blockBytes * blocks);
+  return gemm;
 }
 
 }  // namespace frit::cpu

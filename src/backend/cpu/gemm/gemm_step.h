@@ -1,11 +1,12 @@
-// Runs a matrix product or a convolution.
+// Fills in the step of a matrix product, or of a convolution that runs as one.
 #pragma once
 
-#include "backend/cpu/step.h"
+#include "backend/cpu/plan_writer.h"
+#include "contraction/product.h"
 
 namespace frit::cpu {
 
-/// Null if the general loops suit the kernel better.
-std::unique_ptr<Step> makeGemmStep(const FusedKernel& kernel, StepContext& context);
+/// Adds nothing where the loops of an ordinary reduction are faster.
+std::optional<Method> addGemmStep(Product product, PlanWriter& writer);
 
 }  // namespace frit::cpu

@@ -15,13 +15,33 @@ constexpr int64_t kMaxKeptRow = 65536;
 constexpr int64_t kMaxShortColumn = 32;
 /// A kernel that reads and writes this much does not find it in the second-level caches.
 constexpr int64_t kMinLargeBytes = 4 << 20;
+/// The instructions that it takes to add up a vector's lanes, and to start a pass over a row.
+constexpr int kLaneSumCost = 12;
+constexpr int kPassCost = 20;
+/// Bodies that cost more have enough work of their own to hide latency with two copies, or with one.
+constexpr int64_t kMaxCostOfFourCopies = 48;
+constexpr int64_t kMaxCostOfTwoCopies = 160;
+/// A reduction is split if it has too few tasks, of this many columns each, for the cores of most machines,
+constexpr int64_t kMinTasks = 16;
+constexpr int64_t kTaskColumns = 512;
+/// and is long enough to repay a second step: in all, and along its rows or its columns.
+constexpr int64_t kMinSplitSize = 1 << 17;
+constexpr int64_t kMinSplitRow = 1 << 16;
+constexpr int64_t kMinSplitColumn = 1 << 7;
+/// With fewer rows or lanes, a tile repays neither a transposition nor values that its rows share.
+constexpr int64_t kMinTileRows = 8;
+constexpr int64_t kMinTileLanes = 16;
+/// A transposed block of longer rows does not lie together in memory.
+constexpr int64_t kMaxDenseRow = 1024;
+/// With a wider stride, the offsets of a gather's lanes could overflow 32 bits.
+constexpr int64_t kMaxGatherStride = 1 << 24;
 
 /// Whether an access of a column pass is contiguous along the steps, so that blocks of it can be transposed.
 bool transposesSteps(const FusedKernel& kernel, const Instruction& access, int laneAxis) {
   const size_t step = kernel.parallelAxes;
   return access.isPlainAccess() && access.inLoop && kernel.extents.size() == step + 1 &&
          laneAxis < static_cast<int>(step) && kernel.forms[access.slot].strides[step] == 1 &&
-         kernel.extents[step] * elementSize(access.dtype) >= 16 && kernel.extents[laneAxis] >= 16;
+         kernel.extents[step] * elementSize(access.dtype) >= 16 && kernel.extents[laneAxis] >= kMinTileLanes;
 }
 
 /// The instructions for one vector of an access, with the lanes along `axis`.
@@ -42,12 +62,12 @@ double costAlong(const FusedKernel& kernel, int axis, int lanes) {
     const int cost = std::max(facts(instruction.op).cost, 1);
     if (instruction.inLoop)
       body += instruction.isAccess() ? accessCost(kernel, instruction, axis, lanes) : cost;
-    if (!instruction.inLoop) perResult += instruction.op == Op::Reduce ? 12 : cost;
+    if (!instruction.inLoop) perResult += instruction.op == Op::Reduce ? kLaneSumCost : cost;
   }
   const double perVectors =
       body * static_cast<double>(ceilDivide(extent, lanes)) / static_cast<double>(extent);
   if (!isReduced) return perVectors;
-  const double perRow = 20.0 * (std::ranges::max(passesBefore(kernel.code)) + 1);
+  const double perRow = kPassCost * (std::ranges::max(passesBefore(kernel.code)) + 1);
   return perVectors + perRow / static_cast<double>(extent) +
          perResult / static_cast<double>(kernel.reducedSize());
 }
@@ -74,18 +94,19 @@ AxisRoles assignAxes(const FusedKernel& kernel, int lanes) {
   return roles;
 }
 
-SlotTuning classify(const FusedKernel& kernel, const Instruction& instruction, const AxisRoles& axes) {
+SlotTuning classify(const FusedKernel& kernel, const Instruction& instruction, const AxisRoles& axes,
+                    int64_t size) {
   const Form& form = kernel.forms[instruction.slot];
   const int64_t stride = axes.lane < 0 ? 1 : form.strides[axes.lane];
   if (stride == 0) return {Lanes::Uniform};
   if (instruction.op == Op::Index) return {Lanes::Strided};
   if (stride == 1) return {Lanes::Unit};
-  if (numel(kernel.extents) < kMinSpecialisedSize) return {Lanes::Strided};
+  if (size < kMinSpecialisedSize) return {Lanes::Strided};
   if (stride >= -1 && stride <= kTinyExtent) return {Lanes::Every, static_cast<int>(stride)};
   if (axes.step >= 0)
     return {transposesSteps(kernel, instruction, axes.lane) ? Lanes::Transposed : Lanes::Strided};
   const bool transposes = instruction.op == Op::Load && instruction.isPlainAccess() &&
-                          strideAlong(form, axes.row) == 1 && kernel.extents[axes.row] >= 8;
+                          strideAlong(form, axes.row) == 1 && kernel.extents[axes.row] >= kMinTileRows;
   return {transposes ? Lanes::Transposed : Lanes::Strided};
 }
 
@@ -154,7 +175,8 @@ void markPrefetched(const FusedKernel& kernel, const AxisRoles& axes, Tuning& tu
     if (std::ranges::any_of(streams, sharesLines)) continue;
     bytes += kernel.footprint(form) * std::max(slot.stride, 1) * elementSize(access.dtype);
     const bool isDenseTile = slot.lanes == Lanes::Transposed && access.inLoop &&
-                             kernel.reducedSize() <= 1024 && form.strides[axes.lane] == kernel.reducedSize();
+                             kernel.reducedSize() <= kMaxDenseRow &&
+                             form.strides[axes.lane] == kernel.reducedSize();
     if (slot.lanes == Lanes::Unit || slot.stride > 1 || isDenseTile) streams.push_back(&access);
   }
   tuning.isLarge = bytes >= kMinLargeBytes && tuning.lanes > 1;
@@ -180,7 +202,7 @@ bool prefersScalars(const FusedKernel& kernel, const AxisRoles& axes) {
   if (kernel.kind == FusedKernel::Kind::Serial && extentAlong(kernel, axes.lane) < kTinyExtent) return true;
   return std::ranges::any_of(kernel.code, [&](const Instruction& instruction) {
     return instruction.isAccess() && instruction.operands[0] >= 0 &&
-           std::abs(strideAlong(kernel.forms[instruction.slot], axes.lane)) > 1 << 24;
+           std::abs(strideAlong(kernel.forms[instruction.slot], axes.lane)) > kMaxGatherStride;
   });
 }
 
@@ -199,31 +221,36 @@ std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning) {
   return vectors;
 }
 
-Choice tune(const FusedKernel& kernel, const HostTarget& target, bool inParts) {
+Choice tune(const FusedKernel& kernel, const HostTarget& target, int64_t wholeSize) {
+  const bool inParts = wholeSize > 0;
+  const int64_t size = inParts ? wholeSize : numel(kernel.extents);
   const AxisRoles axes = assignAxes(kernel, target.vectorBytes / 4);
   Tuning tuning{.alongRows = axes.step >= 0 && axes.lane == axes.step,
                 .nested = kernel.extents.size() > kernel.parallelAxes + 1,
                 .slots = std::vector<SlotTuning>(kernel.forms.size())};
   for (const Instruction& instruction : kernel.code) {
     if (!instruction.hasForm()) continue;
-    tuning.slots[instruction.slot] = classify(kernel, instruction, axes);
+    tuning.slots[instruction.slot] = classify(kernel, instruction, axes, size);
   }
   interleaveStores(kernel, tuning.slots);
-  const int64_t size = numel(kernel.extents);
-  if (axes.step < 0 && extentAlong(kernel, axes.row) >= 8 && size >= kMinSpecialisedSize) {
+  if (axes.step < 0 && extentAlong(kernel, axes.row) >= kMinTileRows && size >= kMinSpecialisedSize) {
     markSameInAllRows(kernel, axes.row, tuning);
   }
 
   const int64_t cost = costOf(kernel.code);
   const bool scalar = prefersScalars(kernel, axes);
   tuning.lanes = scalar ? 1 : target.vectorBytes / laneBytes(kernel.code, vectorValues(kernel.code, tuning));
-  tuning.copies = scalar || cost > 160 ? 1 : axes.step >= 0 && cost <= 48 ? 4 : 2;
+  tuning.copies = scalar || cost > kMaxCostOfTwoCopies             ? 1
+                  : axes.step >= 0 && cost <= kMaxCostOfFourCopies ? kMaxCopies
+                                                                   : 2;
 
-  const int64_t tasks = tuning.alongRows
-                            ? kernel.parallelSize()
-                            : kernel.parallelSize() / std::min<int64_t>(extentAlong(kernel, axes.lane), 512);
-  tuning.splits = !inParts && kernel.kind != FusedKernel::Kind::Serial && tasks < 16 && size >= 1 << 17 &&
-                  kernel.reducedSize() >= (tuning.alongRows ? 1 << 16 : 1 << 7);
+  const int64_t tasks =
+      tuning.alongRows
+          ? kernel.parallelSize()
+          : kernel.parallelSize() / std::min<int64_t>(extentAlong(kernel, axes.lane), kTaskColumns);
+  tuning.splits = !inParts && kernel.kind != FusedKernel::Kind::Serial && tasks < kMinTasks &&
+                  size >= kMinSplitSize &&
+                  kernel.reducedSize() >= (tuning.alongRows ? kMinSplitRow : kMinSplitColumn);
   tuning.keeps = tuning.alongRows && !tuning.nested && !tuning.splits && kernel.reducedSize() <= kMaxKeptRow;
   tuning.isShort = tuning.alongRows ? tuning.keeps && kernel.reducedSize() <= kBlockVectors * tuning.lanes
                                     : axes.step >= 0 && size >= kMinSpecialisedSize &&

@@ -8,6 +8,11 @@
 
 namespace frit::cpu {
 
+/// The most vectors that one iteration handles. Four hide the latency of an addition.
+constexpr int kMaxCopies = 4;
+/// Tiles are transposed in squares of 16 bytes a side, so of this many floats, and two squares at a time.
+constexpr int64_t kTransposedSide = 4;
+
 /// How the elements of one vector lie in memory.
 enum class Lanes : uint8_t {
   Uniform,     ///< All are the same element.
@@ -52,8 +57,8 @@ struct Choice {
   AxisRoles axes;
 };
 
-/// With `inParts`, the kernel will run on one cached tile at a time, and so is neither split nor large.
-Choice tune(const FusedKernel& kernel, const HostTarget& target, bool inParts = false);
+/// With a `wholeSize`, the kernel is one cached tile of so many elements, and so is neither split nor large.
+Choice tune(const FusedKernel& kernel, const HostTarget& target, int64_t wholeSize = 0);
 
 /// Whether each value differs between lanes.
 std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning);

@@ -1,0 +1,74 @@
+#include "backend/cpu/conv/method.h"
+
+#include "backend/cpu/conv/steps.h"
+#include "backend/cpu/gemm/blocking.h"
+#include "backend/cpu/gemm/gemm_step.h"
+#include "backend/cpu/loops/loop_step.h"
+
+namespace frit::cpu {
+namespace {
+
+/// With fewer channels, filters or tiles, Winograd's transforms cost what they save.
+constexpr int64_t kMinWinogradExtent = 16;
+/// Its filters are 16/9 as large. Where they come from beyond the cache, so many tiles must share each read.
+constexpr int64_t kMinTilesForLargeFilters = 32;
+/// The depthwise core needs channels to fill its lanes. Where it must copy the image to get them there, it
+/// needs more taps than these to repay that.
+constexpr int64_t kMinDepthwiseChannels = 8;
+constexpr int64_t kMaxTapsBesideCopy = 9;
+
+bool suitsWinograd(const Convolution& convolution) {
+  const Product& product = convolution.product;
+  const auto& [filter, image] = product.factors;
+  const auto fits = [](const Side& side) { return side.taps == 3 && side.stride == 1 && side.dilation == 1; };
+  if (convolution.isDepthwise || !fits(convolution.down) || !fits(convolution.across) ||
+      !product.batch.empty() || filter.axes.size() != 1 || filter.dtype != image.dtype || filter.prologue) {
+    return false;
+  }
+  const int64_t channels = product.count(convolution.channels), filters = product.count(filter.axes);
+  const int64_t tiles = product.count(convolution.images) * ceilDivide(convolution.down.results, 2) *
+                        ceilDivide(convolution.across.results, 2);
+  const bool isLarge = kWinogradMatrices * channels * filters * elementSize(product.dtype) > 4 * keptBytes();
+  return std::min(channels, filters) >= kMinWinogradExtent &&
+         tiles >= (isLarge ? kMinTilesForLargeFilters : kMinWinogradExtent);
+}
+
+/// Null if the depthwise core is not the fastest.
+const char* whyDepthwise(const Convolution& convolution, bool canWriteOut, const PlanWriter& writer) {
+  if (!convolution.isDepthwise) return nullptr;
+  if (hasChannelsInPlace(convolution, writer)) return "its channels are last, and fill the lanes";
+  const bool bothSlide = convolution.down.overlaps() && convolution.across.overlaps();
+  if (!convolution.down.overlaps() && !convolution.across.overlaps()) return nullptr;
+  const int64_t channels = convolution.product.count(convolution.channels);
+  if (channels < (bothSlide && !canWriteOut ? 2 : kMinDepthwiseChannels)) return nullptr;
+  return !canWriteOut || convolution.down.taps * convolution.across.taps > kMaxTapsBesideCopy
+             ? "it has many taps"
+             : nullptr;
+}
+
+}  // namespace
+
+std::optional<Method> addConvolutionSteps(const FusedKernel& kernel, const Product& product,
+                                          PlanWriter& writer) {
+  if (const std::optional<Convolution> convolution = asConvolution(product)) {
+    if (const char* reason = whyDepthwise(*convolution, canWriteOutTaps(kernel), writer)) {
+      addDepthwiseStep(*convolution, writer);
+      return Method{"depthwise", reason, "cpu::depthwise"};
+    }
+    if (suitsWinograd(*convolution)) {
+      addWinogradSteps(*convolution, writer);
+      return Method{"winograd", "it is 3 by 3 with a stride of 1, and has many channels and pixels",
+                    "cpu::winograd"};
+    }
+  }
+  if (canWriteOutTaps(kernel)) {
+    addLoopSteps(writeOutTaps(kernel), writer);
+    return Method{"window", "each result takes a few taps of one channel"};
+  }
+  if (!hasWindows(product)) return {};
+  std::optional<Method> method = addGemmStep(product, writer);
+  if (method) method->reason = "no other method suits its taps, strides, channels and pixels";
+  return method;
+}
+
+}  // namespace frit::cpu

@@ -1,0 +1,18 @@
+// The methods of convolution other than the GEMM. Each fills in the steps of a convolution that suits it.
+#pragma once
+
+#include "backend/cpu/plan_writer.h"
+#include "contraction/convolution.h"
+
+namespace frit::cpu {
+
+void addWinogradSteps(const Convolution& convolution, PlanWriter& writer);
+void addDepthwiseStep(const Convolution& convolution, PlanWriter& writer);
+
+/// Whether the image's channels are consecutive, in the dtype of the sums, and fill a vector.
+bool hasChannelsInPlace(const Convolution& convolution, const PlanWriter& writer);
+/// Unless `inPlace`, it has room to pack so many pixels of so many channels.
+run::Image describeImage(const Convolution& convolution, bool inPlace, int64_t pixels, int64_t channels,
+                         PlanWriter& writer);
+
+}  // namespace frit::cpu

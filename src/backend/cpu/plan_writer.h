@@ -1,0 +1,93 @@
+// Collects the steps of a CPU plan, with their tables, kernels and memory. See templates/cpu/run/step.h.
+#pragma once
+
+#include <cstring>
+#include <functional>
+#include <unordered_map>
+
+#include "backend/backend.h"
+#include "backend/cpu/abi.h"
+#include "base/weight.h"
+#include "jit/host_compiler.h"
+
+namespace frit::cpu {
+
+/// A kernel that steps call. Its source is printed only if no cache in memory has it.
+struct KernelRequest {
+  Digest key;
+  std::function<KernelSource()> print;
+};
+
+/// A step that fills a form of a weight. It runs once, before any plan that reads the form.
+struct Derivation {
+  Tensor weight;
+  std::shared_ptr<DerivedForm> form;
+  run::Step step;
+  int64_t scratchBytes = 0;
+};
+
+/// All that a call needs, but for the kernels' code.
+struct StepList {
+  std::vector<run::Step> steps;
+  std::vector<int64_t> words;
+  std::vector<std::string> failures;
+  int64_t workspaceBytes = 0;
+  int64_t scratchBytes = 0;  ///< For each thread.
+};
+
+class PlanWriter {
+ public:
+  PlanWriter(const BackendJob& job, const HostTarget& target);
+
+  /// The steps of one launch share their temporary and scratch memory with those of no other.
+  void startLaunch();
+  template <class Details>
+  void addStep(run::Step::Kind kind, const Details& details, run::Span tasks, bool parallel) {
+    plan.steps.push_back({kind, list(&details, 1).start, tasks, parallel ? 1 : 0});
+  }
+
+  template <class T>
+  run::List<T> list(const T* items, size_t count) {
+    const int64_t start = std::ssize(plan.words);
+    plan.words.resize(start + ceilDivide(count * sizeof(T), sizeof(int64_t)));
+    if (count > 0) std::memcpy(plan.words.data() + start, items, count * sizeof(T));
+    return {start, static_cast<int64_t>(count)};
+  }
+  template <class T>
+  run::List<T> list(const std::vector<T>& items) {
+    return list(items.data(), items.size());
+  }
+
+  int64_t kernel(const Digest& key, std::function<KernelSource()> print);
+  /// Numbers a kernel's checks, and returns the first number.
+  int64_t failures(const std::vector<Failure>& checks);
+  /// Reserves memory of each thread, and returns its offset.
+  int64_t scratch(int64_t bytes);
+  /// Reserves memory that the threads share.
+  run::Place temporary(int64_t bytes);
+  /// Where a form starts. For an index, the offset is its value.
+  run::Place place(const Form& form, DType dtype) const;
+  /// The form of a constant that `recipe` names. If no plan has made it yet, `fill` must add the one step
+  /// that writes it.
+  run::Place derive(const Tensor& weight, const Digest& recipe, int64_t bytes,
+                    const std::function<void(run::Place)>& fill);
+
+  const Buffer& buffer(const Form& form) const { return job.schedule.buffers[form.buffer]; }
+  int lanes(DType dtype) const { return target.vectorBytes / static_cast<int>(elementSize(dtype)); }
+
+  const BackendJob& job;
+  const HostTarget& target;
+  StepList plan;
+  std::vector<KernelRequest> kernels;
+  std::vector<Derivation> derivations;
+
+ private:
+  std::unordered_map<Digest, int64_t, DigestHash> numbers_;
+  int64_t scratchEnd_ = 0;
+  int64_t temporaryEnd_ = 0;
+};
+
+/// A form whose buffer is this lies in the plan's words, and its offset counts bytes.
+constexpr int kWordsBuffer = -2;
+
+}  // namespace frit::cpu

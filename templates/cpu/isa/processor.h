@@ -1,0 +1,23 @@
+// What the runners ask of the processor itself. Unlike the kernels, they are compiled for any processor of
+// its family.
+
+namespace frit {
+
+#ifdef __x86_64__
+
+/// One turn of a loop that waits for another thread.
+inline void relax() { __builtin_ia32_pause(); }
+
+/// The servers of Intel's Skylake family take longer for a streaming store than for one that was prefetched.
+inline bool streamingPays() {
+  return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake");
+}
+
+#else
+
+inline void relax() { asm volatile(""); }
+inline bool streamingPays() { return false; }
+
+#endif
+
+}  // namespace frit

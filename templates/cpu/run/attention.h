@@ -1,0 +1,130 @@
+// Runs an attention one band of queries at a time, so that its scores never leave the cache.
+// needs: run/product.h
+
+namespace frit::run {
+
+/// Masked keys are looked for in steps of this many.
+constexpr i64 kProbedKeys = 32;
+
+/// One thread's way through a product. It packs each right matrix once, for all the bands that use it. A band
+/// counts the rows of all matrices of the batch.
+class BandProduct {
+ public:
+  BandProduct(Context& c, const Gemm& gemm, i64 panelsAt, i64 encodedAt)
+      : c_(c), gemm_(gemm), plain_(c.scratch + panelsAt), encoded_(c.scratch + encodedAt) {}
+
+  Gemm::Tile tileOf(Span band, Span columns) const {
+    const i64 top = band.begin % gemm_.rows;
+    return {band.begin / gemm_.rows,
+            {top, top + band.size()},
+            columns,
+            gemm_.dots              ? nullptr
+            : gemm_.preparesEncoded ? encoded_
+                                    : plain_};
+  }
+
+  void run(Span band, Span columns, i64 depth) {
+    pack(band);
+    for (i64 left = 0; left < columns.end; left += gemm_.tileColumns) {
+      Gemm::Tile tile = tileOf(band, columns.piece(left, gemm_.tileColumns));
+      tile.depthEnd = depth;
+      FetchList next;
+      gemm_.computeTile(c_, tile, next);
+    }
+  }
+
+  /// Whether the band's right matrix is finite. It must be packed in panels.
+  bool isFinite(Span band) {
+    pack(band);
+    if (finite_ < 0) finite_ = gemm_.core.elementBytes == 4 ? allFinite<float>() : allFinite<double>();
+    return finite_ != 0;
+  }
+
+ private:
+  template <class T>
+  bool allFinite() const {
+    const i64 count = padTo(gemm_.columns, gemm_.core.lanes) * gemm_.depth;
+    int all = 1;
+    for (i64 k = 0; k < count; ++k) all &= reinterpret_cast<const T*>(plain_)[k] * 0 == 0;
+    return all != 0;
+  }
+
+  void pack(Span band) {
+    const i64 matrix = band.begin / gemm_.rows;
+    if (gemm_.dots || packed_ == matrix) return;
+    const Core& core = gemm_.core;
+    core.pack(c_, gemm_.right, packed_ = matrix, {0, gemm_.columns}, {0, gemm_.depth}, plain_);
+    if (gemm_.preparesEncoded)
+      core.encoded(c_, core.panels(plain_, 0, gemm_.columns, gemm_.depth, false), gemm_.columns, gemm_.depth,
+                   encoded_);
+    finite_ = -1;
+  }
+
+  Context& c_;
+  const Gemm& gemm_;
+  char* plain_;
+  char* encoded_;
+  i64 packed_ = -1;
+  int finite_ = -1;
+};
+
+/// A task is a band.
+struct Attention {
+  Gemm scores;
+  TileKernel weights;
+  Gemm values;
+  i64 queries = 1;  ///< How many rows in a row share their keys and their values.
+  i64 keys = 1, bandRows = 1;
+  i64 bandAt[2] = {}, rowBytes[2] = {};     ///< Of the scores and of their weights.
+  i64 panelsAt[2] = {}, encodedAt[2] = {};  ///< Of the keys and of the values.
+  i64 basesAt = 0, baseCount = 0;
+  List<char> masked;  ///< A run of masked scores. Empty if none may be skipped.
+
+  void run(Context& c, Span tasks) const {
+    char* const* const callBases = c.bases;
+    char** const bases = reinterpret_cast<char**>(c.scratch + basesAt);
+    for (i64 base = 0; base < baseCount; ++base) bases[base] = callBases[base];
+    c.bases = bases;
+    BandProduct first(c, scores, panelsAt[0], encodedAt[0]), second(c, values, panelsAt[1], encodedAt[1]);
+    const i64 bands = pieces(queries, bandRows);
+    for (i64 task = tasks.begin; task < tasks.end; ++task) {
+      const i64 top = task / bands * queries;
+      const Span band = Span{0, top + queries}.piece(top + task % bands * bandRows, bandRows);
+      // The kernels address the whole matrices, so those start as far before the band as it lies in them.
+      for (int k = 0; k < 2; ++k)
+        bases[kFirstBandBase + k] =
+            reinterpret_cast<char*>(reinterpret_cast<i64>(c.scratch) + bandAt[k] - band.begin * rowBytes[k]);
+      // A weight of 0 would still turn a value that is not finite into NaN.
+      i64 seen = masked.count == 0 ? keys : findSeenKeys(c, band, first);
+      if (seen < keys && !second.isFinite(band)) seen = keys;
+      c.shortenedBands += seen < keys;
+      const i64 used = least(seen + 1, keys);  // One masked key stands for all.
+      first.run(band, {0, seen}, scores.depth);
+      weights.run(c, 0, band, {0, used});
+      second.run(band, {0, values.columns}, used);
+    }
+    c.bases = callBases;
+  }
+
+  /// Returns a key from which on all of the band's scores are masked, and stores those scores. It finds them
+  /// by running the epilogue as if every sum were NaN.
+  i64 findSeenKeys(Context& c, Span band, const BandProduct& product) const {
+    const i64 bytes = rowBytes[0] / keys, step = least(kProbedKeys, scores.tileColumns);
+    char* const sums = c.scratch + scores.sumsAt;
+    __builtin_memset(sums, 0xff, step * scores.core.elementBytes);
+    for (i64 first = (keys - 1) / step * step; first >= 0; first -= step) {
+      const Gemm::Tile tile = product.tileOf(band, Span{0, keys}.piece(first, step));
+      for (i64 row = 1; first + step >= keys && row < band.size(); ++row)
+        __builtin_memcpy(sums + row * scores.sumStride() * scores.core.elementBytes, sums,
+                         step * scores.core.elementBytes);
+      scores.epilogue.run(c, tile.matrix, tile.rows, tile.columns, sums, scores.sumStride());
+      for (i64 row = band.size(); row-- > 0;) {
+        const char* const stored = c.scratch + bandAt[0] + row * rowBytes[0] + first * bytes;
+        if (__builtin_memcmp(stored, c.at(masked), tile.columns.size() * bytes) != 0) return tile.columns.end;
+      }
+    }
+    return 0;
+  }
+};
+
+}  // namespace frit::run

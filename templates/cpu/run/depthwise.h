@@ -1,0 +1,71 @@
+// Runs a depthwise convolution, with its channels in the lanes.
+// needs: run/product.h
+
+namespace frit::run {
+
+/// A task is a tile: some lines, columns and channels of one image.
+struct Depthwise {
+  /// Tap t of result r reads pixel r * stride + t * dilation.
+  struct Side {
+    i64 results, taps, stride, dilation;
+    i64 tile;  ///< The results in a tile.
+
+    Span pixelsOf(Span part) const {
+      return {part.begin * stride, (part.end - 1) * stride + (taps - 1) * dilation + 1};
+    }
+  };
+
+  Image image;
+  Side down{}, across{};
+  Matrix filter;
+  Place weights;  ///< One panel of all channels, if that was prepared.
+  i64 kernel = 0;
+  TileKernel epilogue;
+  i64 channels = 1, group = 1;  ///< A tile has a group of channels, which is whole vectors.
+  i64 weightStride = 0, weightsAt = 0, sumsAt = 0;
+  i64 sumLines = 1;  ///< How many lines go to the epilogue at a time.
+
+  void run(Context& c, Span tasks) const {
+    for (i64 task = tasks.begin; task < tasks.end; ++task) {
+      i64 rest = task;
+      const auto take = [&](i64 extent, i64 length) {
+        const i64 count = pieces(extent, length), digit = rest % count;
+        rest /= count;
+        return Span{0, extent}.piece(digit * length, length);
+      };
+      const Span part = take(channels, group), columns = take(across.results, across.tile);
+      const Span lines = take(down.results, down.tile);
+      runTile(c, rest, lines, columns, part);
+    }
+  }
+
+  void runTile(Context& c, i64 number, Span lines, Span columns, Span part) const {
+    const i64 bytes = image.matrix.packedBytes;
+    if (!weights) filter.packLines(c, 0, part, {0, down.taps * across.taps}, c.scratch + weightsAt, group);
+    DepthwiseTile tile{image.window(c, number, down.pixelsOf(lines), across.pixelsOf(columns), part),
+                       weights ? c.at(weights) + part.begin * bytes : c.scratch + weightsAt,
+                       weightStride,
+                       down.taps,
+                       down.stride,
+                       down.dilation,
+                       across.taps,
+                       across.dilation,
+                       c.scratch + sumsAt,
+                       group,
+                       0,
+                       0,
+                       columns.size(),
+                       part.size()};
+    // Whole lines are one run of results.
+    const i64 height = columns.size() == across.results ? sumLines : 1;
+    for (i64 line = lines.begin; line < lines.end; line += height) {
+      tile.firstLine = line - lines.begin;
+      tile.lines = least(height, lines.end - line);
+      c.kernel<DepthwiseFunction>(kernel)(tile);
+      const i64 first = line * across.results + columns.begin;
+      epilogue.run(c, number, {first, first + tile.lines * columns.size()}, part, c.scratch + sumsAt, group);
+    }
+  }
+};
+
+}  // namespace frit::run

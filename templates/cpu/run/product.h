@@ -1,0 +1,281 @@
+// Computes tiles of a matrix product, and runs its epilogue on each while it is in the cache.
+// needs: run/matrix.h
+
+namespace frit::run {
+
+/// The kernels that multiply, and the panels that they read. A panel has all the depth for `panelWidth`
+/// columns. The last is only as wide as it must be.
+struct Core {
+  i64 multiply = 0;
+  i64 lanes = 1, panelWidth = 1;
+  i64 rowUnit = 1;       ///< It takes so many rows at a time, and may write sums up to the next multiple.
+  i64 stripRows = 1;     ///< How many rows one call of it should get.
+  i64 elementBytes = 0;  ///< Of the sums, and of plain panels.
+  /// For a core that multiplies another format: the kernel that turns plain panels into it. Otherwise -1.
+  i64 encode = -1;
+  i64 depthUnit = 1, unitBytes = 0, headBytes = 0;  ///< An encoded column is a head and whole units of depth.
+  i64 scratchAt = 0;
+
+  i64 columnBytes(i64 depth, bool encoded) const {
+    return encoded ? headBytes + pieces(depth, depthUnit) * unitBytes : depth * elementBytes;
+  }
+  /// Where the panel of `column` starts, among those of a matrix with so many columns.
+  Panels panels(const char* start, i64 column, i64 columns, i64 depth, bool encoded) const {
+    const i64 bytes = columnBytes(depth, encoded);
+    return {start + column * bytes, panelWidth * bytes, padTo(columns, lanes) - column};
+  }
+
+  void pack(Context& c, const Matrix& matrix, i64 number, Span columns, Span steps, char* to) const {
+    const i64 rest = padTo(columns.size(), lanes) % panelWidth;
+    const i64 split = rest > 0 ? columns.begin + columns.size() / panelWidth * panelWidth : columns.end;
+    matrix.packLines(c, number, {columns.begin, split}, steps, to, panelWidth, steps.size() * panelWidth);
+    matrix.packLines(c, number, {split, columns.end}, steps,
+                     to + (split - columns.begin) * steps.size() * elementBytes, rest);
+  }
+
+  Panels encoded(Context& c, const Panels& plain, i64 columns, i64 depth, char* to) const {
+    c.kernel<EncodeFunction>(encode)(plain, columns, depth, to);
+    return panels(to, 0, columns, depth, true);
+  }
+};
+
+/// Turns weights into the panels that a core reads: once if they are constant, and otherwise as a step before
+/// the one that uses them. A task is a panel.
+struct Preparation {
+  Core core;
+  Matrix matrix;
+  Place target;
+  i64 columns = 0, depth = 0;
+  bool encodes = false;
+  i64 transform = -1;  ///< Winograd's kernel, which makes 16 matrices of each panel. Otherwise -1.
+  i64 channelStep = 0, downStep = 0, acrossStep = 0;  ///< Of the depth, for that.
+  i64 plainAt = 0, transformedAt = 0;
+
+  i64 matrices() const { return transform < 0 ? 1 : kWinogradMatrices; }
+  i64 resultDepth() const { return transform < 0 ? depth : depth / 9; }
+  /// For one matrix of the batch.
+  i64 bytes() const {
+    return padTo(columns, core.lanes) * matrices() * core.columnBytes(resultDepth(), encodes);
+  }
+
+  void run(Context& c, Span tasks) const {
+    const i64 panels = pieces(columns, core.panelWidth), each = core.columnBytes(resultDepth(), encodes);
+    for (i64 task = tasks.begin; task < tasks.end; ++task) {
+      const Span part = Span{0, columns}.piece(task % panels * core.panelWidth, core.panelWidth);
+      const i64 width = padTo(part.size(), core.lanes);
+      char* const to = c.at(target) + task / panels * bytes() + part.begin * matrices() * each;
+      char* plain = encodes || transform >= 0 ? c.scratch + plainAt : to;
+      core.pack(c, matrix, task / panels, part, {0, depth}, plain);
+      if (transform >= 0) {
+        const WinogradFilters filters{plain,
+                                      width,
+                                      resultDepth(),
+                                      channelStep,
+                                      downStep,
+                                      acrossStep,
+                                      plain = encodes ? c.scratch + transformedAt : to};
+        c.kernel<WinogradFunction>(transform)(WinogradPart::Filters, &filters);
+      }
+      for (i64 k = 0; encodes && k < matrices(); ++k) {
+        const char* const from = plain + k * width * core.columnBytes(resultDepth(), false);
+        core.encoded(c, core.panels(from, 0, width, resultDepth(), false), part.size(), resultDepth(),
+                     to + k * width * each);
+      }
+    }
+  }
+};
+
+/// Cuts a run of the depth into pieces that are each summed in order. `length` counts the products of the sum
+/// that is open.
+inline DepthRun* addRun(DepthRun* to, DepthRun run, i64& length) {
+  const i64 piece =
+      run.length <= kRunDepth ? run.length : padTo(pieces(run.length, pieces(run.length, kRunDepth)), 16);
+  for (i64 done = 0; done < run.length; done += piece) {
+    const i64 count = least(piece, run.length - done);
+    const bool starts = length == 0 || length + count > kRunDepth;
+    length = starts ? count : length + count;
+    *to++ = {run.offset + done, count, run.guard, starts};
+  }
+  return to;
+}
+
+/// A left matrix is read in place only if its runs are at least this long.
+constexpr i64 kMinRun = 8;
+
+struct Gemm {
+  Core core;
+  Matrix left, right;
+  TileKernel epilogue;
+  i64 batches = 1, rows = 1, columns = 1, depth = 1;
+  /// The sums are computed one tile at a time, and each tile one block of the depth at a time.
+  i64 tileRows = 1, tileColumns = 1, blockDepth = 1;
+  bool dots = false;     ///< The lanes lie along the depth, since there are too few columns to fill a panel.
+  bool streams = false;  ///< There are so few rows that the right matrix is read in place.
+  bool keeps = false;    ///< A tile leaves all its packed blocks for the tile below it.
+  bool preparesEncoded = false;  ///< The format of a tile's `panels`.
+  i64 leftAt = -1;               ///< -1 if the left matrix is read in place.
+  i64 sumsAt = 0, rightAt = 0, encodedAt = 0;
+  i64 blockBytes = 0;  ///< From one kept block to the next.
+
+  /// Some sums. They fit the blocking, and start at a panel.
+  struct Tile {
+    i64 matrix = 0;
+    Span rows, columns;
+    const char* panels = nullptr;  ///< Null, or those of the whole right matrix.
+    bool follows = false;          ///< This thread's last tile had the same matrix and columns.
+    i64 depthEnd = __INT64_MAX__;  ///< The products from here on are left out.
+  };
+
+  // The odd vector keeps rows in different cache sets.
+  i64 rowStride() const { return blockDepth + core.lanes; }
+  i64 sumStride() const { return tileColumns + core.lanes; }
+  i64 panelBytes() const { return padTo(columns, core.lanes) * core.columnBytes(depth, preparesEncoded); }
+
+  /// Lists what a tile reads of the right matrix, in the block of the depth that starts at `step`.
+  void listBlock(const Context& c, const Tile& tile, i64 step, FetchList& list) const {
+    const Span steps = Span{0, depth}.piece(step, blockDepth);
+    if (tile.panels == nullptr) {
+      if (!streams && !(keeps && tile.follows)) right.list(c, tile.matrix, tile.columns, steps, list);
+    } else if (right.isLarge && !tile.follows) {
+      const Panels panels = core.panels(tile.panels, tile.columns.begin, columns, depth, preparesEncoded);
+      const i64 width = least(core.panelWidth, panels.width);
+      const i64 before = step == 0 ? 0 : core.columnBytes(step, preparesEncoded);
+      list.add({panels.start + before * width, panels.stride, pieces(tile.columns.size(), core.panelWidth),
+                (core.columnBytes(steps.end, preparesEncoded) - before) * width});
+    }
+  }
+
+  /// Prefetches `next` towards its end.
+  void computeTile(Context& c, const Tile& tile, FetchList& next) const {
+    const Span all{0, least(depth, tile.depthEnd)};
+    for (Span steps = all.piece(0, blockDepth); steps.size() > 0; steps = all.piece(steps.end, blockDepth)) {
+      FetchList following;
+      const bool ends = steps.end == all.end;
+      ends ? epilogue.list(c, tile.matrix, tile.rows, tile.columns, next)
+           : listBlock(c, tile, steps.end, following);
+      Lookahead lookahead =
+          (ends ? next : following).spread(tile.rows.size() * tile.columns.size() * steps.size());
+      multiplyBlock(c, tile, steps, ends, lookahead);
+    }
+  }
+
+  /// The right matrix for one block: where it lies, or else packed and encoded for the occasion.
+  Panels rightBlock(Context& c, const Tile& tile, Span part, Span steps) const {
+    const i64 shift = keeps ? steps.begin / blockDepth * blockBytes : 0;
+    const bool isKept = keeps && tile.follows;
+    Panels panels =
+        core.panels(c.scratch + rightAt + (core.encode < 0 ? shift : 0), 0, part.size(), steps.size(), false);
+    if (tile.panels != nullptr) {
+      panels = core.panels(tile.panels, part.begin, columns, depth, preparesEncoded);
+      panels.firstStep = steps.begin;
+      if (preparesEncoded) return panels;
+    } else if (dots) {
+      right.packRows(c, tile.matrix, part, steps, c.scratch + rightAt, rowStride());
+      panels.stride = rowStride() * core.elementBytes;
+    } else if (!isKept) {
+      core.pack(c, right, tile.matrix, part, steps, const_cast<char*>(panels.start));
+    }
+    if (core.encode < 0) return panels;
+    char* const to = c.scratch + encodedAt + shift;
+    return isKept ? core.panels(to, 0, part.size(), steps.size(), true)
+                  : core.encoded(c, panels, part.size(), steps.size(), to);
+  }
+
+  void multiplyBlock(Context& c, const Tile& tile, Span steps, bool ends, Lookahead& lookahead) const {
+    DepthRun runs[kMaxPositions / kMinRun + 2];
+    PositionTables tables;
+    BlockProduct block{.outside = unsigned(leftAt < 0 ? left.outside : 0),
+                       .runs = runs,
+                       .runsEnd = listRuns(c, steps, runs, tables),
+                       .depth = steps.size(),
+                       .adds = steps.begin > 0,
+                       .fetchesRows = leftAt < 0 && left.isLarge && left.depth.digits.run == depth,
+                       .lookahead = &lookahead,
+                       .scratch = c.scratch + core.scratchAt};
+    // Only whole vectors can be read in place.
+    const i64 inPlace = streams && tile.panels == nullptr ? tile.columns.size() / core.lanes * core.lanes : 0;
+    const Span rest{tile.columns.begin + inPlace, tile.columns.end};
+    const Panels panels = rest.size() > 0 ? rightBlock(c, tile, rest, steps) : Panels{};
+    for (i64 top = tile.rows.begin; top < tile.rows.end; top += core.stripRows) {
+      const Span strip = tile.rows.piece(top, core.stripRows);
+      placeRows(c, tile.matrix, strip, steps, tables, block);
+      const bool isWhole = ends && steps.begin == 0;
+      const Strips target =
+          isWhole && !dots ? epilogue.copyTarget(c, tile.matrix, strip, tile.columns) : Strips{};
+      block.exact = target.count > 0;
+      block.sumStride = block.exact ? target.stride / core.elementBytes : sumStride();
+      char* const sums =
+          block.exact
+              ? const_cast<char*>(target.start)
+              : c.scratch + sumsAt + (isWhole ? 0 : top - tile.rows.begin) * sumStride() * core.elementBytes;
+      const auto multiply = [&](const Panels& part, i64 first, i64 count) {
+        block.right = part, block.sums = sums + first * core.elementBytes, block.columns = count;
+        c.kernel<MultiplyFunction>(core.multiply)(block);
+      };
+      if (inPlace > 0)
+        multiply({right.start(c, tile.matrix) + tile.columns.begin * core.elementBytes,
+                  core.panelWidth * core.elementBytes, inPlace, steps.begin, right.depth.step},
+                 0, inPlace);
+      if (rest.size() > 0) multiply(panels, inPlace, rest.size());
+      if (ends && !block.exact) epilogue.run(c, tile.matrix, strip, tile.columns, sums, sumStride());
+    }
+  }
+
+  DepthRun* listRuns(const Context& c, Span steps, DepthRun* to, PositionTables& tables) const {
+    i64 length = 0;
+    if (leftAt >= 0) return addRun(to, {0, steps.size()}, length);
+    for (i64 step = steps.begin, end = 0; step < steps.end; step = end) {
+      end = least(left.depth.digits.runEnd(step), steps.end);
+      left.positions(c, left.depth, {step, step + 1}, tables);
+      to = addRun(to, {tables.offsets[0], end - step, left.outside != 0 ? tables.guards[0] : 0}, length);
+    }
+    return to;
+  }
+
+  void placeRows(Context& c, i64 matrix, Span strip, Span steps, PositionTables& tables,
+                 BlockProduct& block) const {
+    if (leftAt < 0) {
+      block.left = left.start(c, matrix);
+      // The core fetches the first rows of the next strip too.
+      block.rows = left.positions(c, left.own, {strip.begin, least(strip.end + core.rowUnit, rows)}, tables);
+      block.listedRows = block.rows.count;
+    } else {
+      left.packRows(c, matrix, strip, steps, c.scratch + leftAt, rowStride());
+      for (i64 row = 0; row < strip.size(); ++row) tables.offsets[row] = row * rowStride();
+      block.left = c.scratch + leftAt;
+      block.rows.offsets = tables.offsets;
+    }
+    block.rows.count = strip.size();
+  }
+};
+
+/// A batch of matrix products, or a convolution as one. A task is a tile.
+struct Product {
+  Gemm gemm;
+  Place panels;              ///< Of the right matrix, if they were prepared.
+  i64 down = 1, across = 1;  ///< The tiles of one matrix.
+  bool byRows = false;       ///< Tasks in a row share their rows, and not their columns.
+
+  Gemm::Tile tileOf(const Context& c, i64 task, bool isFirst) const {
+    const i64 matrix = task / (down * across), within = task % (down * across);
+    const i64 row = byRows ? within / across : within % down,
+              column = byRows ? within % across : within / down;
+    return {matrix, evenPart(gemm.rows, gemm.core.rowUnit, row, down),
+            evenPart(gemm.columns, gemm.core.panelWidth, column, across),
+            panels ? c.at(panels) + matrix * gemm.panelBytes() : nullptr,
+            !isFirst && row > 0 && (!byRows || across == 1)};
+  }
+
+  void run(Context& c, Span tasks) const {
+    Gemm::Tile tile = tileOf(c, tasks.begin, true);
+    for (i64 task = tasks.begin + 1; task <= tasks.end; ++task) {
+      const Gemm::Tile coming = task < tasks.end ? tileOf(c, task, false) : tile;
+      FetchList next;
+      if (task < tasks.end) gemm.listBlock(c, coming, 0, next);
+      gemm.computeTile(c, tile, next);
+      tile = coming;
+    }
+  }
+};
+
+}  // namespace frit::run

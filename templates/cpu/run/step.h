@@ -1,0 +1,116 @@
+// A CPU plan as data. libfrit and built libraries compile the files of this folder, so they use no standard
+// library.
+//
+// A plan is a list of steps and one array of *words*, which holds every step's struct and tables. They
+// contain no pointers: they name a table by its position in the words, a kernel by its number, memory by a
+// base address of the call, and a thread's scratch memory by an offset (fields that end in `At`).
+// needs: params.h
+
+namespace frit::run {
+
+constexpr i64 least(i64 a, i64 b) { return a < b ? a : b; }
+constexpr i64 most(i64 a, i64 b) { return a < b ? b : a; }
+/// How many pieces of `length` it takes to cover `extent`.
+constexpr i64 pieces(i64 extent, i64 length) { return (extent + length - 1) / length; }
+constexpr i64 padTo(i64 extent, i64 unit) { return pieces(extent, unit) * unit; }
+
+/// A half-open range of one index.
+struct Span {
+  i64 begin = 0;
+  i64 end = 0;
+
+  i64 size() const { return end - begin; }
+  /// The piece of at most `length` that starts at `first`.
+  Span piece(i64 first, i64 length) const { return {first, least(first + length, end)}; }
+};
+
+/// One of `parts` nearly equal pieces of `extent`, which start at multiples of `unit`.
+inline Span evenPart(i64 extent, i64 unit, i64 part, i64 parts) {
+  const i64 units = pieces(extent, unit);
+  return {units * part / parts * unit, least(units * (part + 1) / parts * unit, extent)};
+}
+
+template <class T>
+struct List {
+  i64 start = 0;
+  i64 count = 0;
+};
+
+/// An address: one of the call's base addresses, and an offset in bytes.
+struct Place {
+  i64 base = -1;
+  i64 offset = 0;
+
+  explicit operator bool() const { return base >= 0; }
+};
+
+/// A step is tasks that any thread may run, in any order.
+struct Step {
+  enum Kind : i64 { Loops, Product, Preparation, Attention, Winograd, Depthwise };
+
+  Kind kind = Loops;
+  i64 details = 0;  ///< Where the struct of its kind lies in the words.
+  Span tasks;
+  i64 parallel = 0;  ///< Whether it is long enough to repay more than one thread.
+};
+
+/// What one thread knows while it runs a plan.
+struct Context {
+  void* const* kernels;
+  char* const* bases;  ///< Laid out as params.h says.
+  char* scratch;
+  i64 failure = 0;  ///< 0, or one more than the number of a check of the plan that failed.
+  i64 shortenedBands = 0;
+
+  template <class T>
+  const T* at(List<T> list) const {
+    return reinterpret_cast<const T*>(bases[kWordsBase] + list.start * sizeof(i64));
+  }
+  char* at(Place place) const {
+    return reinterpret_cast<char*>(reinterpret_cast<i64>(bases[place.base]) + place.offset);
+  }
+  template <class Function>
+  Function* kernel(i64 number) const {
+    return reinterpret_cast<Function*>(kernels[number]);
+  }
+};
+
+/// One index that counts through several axes, and what some affine forms add up to along it.
+struct Digits {
+  List<i64> extents;  ///< The innermost first. There is at least one.
+  List<i64> strides;  ///< For each axis, one for each form.
+  i64 forms = 1;
+  i64 run = 1;  ///< The innermost extent.
+
+  i64 runEnd(i64 position) const { return position < run ? run : (position / run + 1) * run; }
+
+  /// Calls `add(form, amount)` for each digit of `position` and each form.
+  template <class Add>
+  void visit(const Context& c, i64 position, const Add& add) const {
+    const i64* stride = c.at(strides);
+    for (const i64* extent = c.at(extents); position != 0; ++extent, stride += forms) {
+      const i64 rest = position < *extent ? 0 : position / *extent;
+      for (i64 form = 0; form < forms; ++form) add(form, (position - rest * *extent) * stride[form]);
+      position = rest;
+    }
+  }
+
+  i64 offsetOf(const Context& c, i64 position, i64 form = 0) const {
+    i64 offset = 0;
+    visit(c, position, [&](i64 each, i64 amount) { offset += each == form ? amount : 0; });
+    return offset;
+  }
+
+  /// Calls `take(k, value)` with a form's value at the kth position of `span`.
+  template <class Take>
+  void tabulate(const Context& c, Span span, i64 form, const Take& take) const {
+    const i64 stride = c.at(strides)[form];
+    for (i64 position = span.begin; position < span.end;) {
+      i64 value = offsetOf(c, position, form);
+      for (const i64 end = least(runEnd(position), span.end); position < end; ++position, value += stride)
+        take(position - span.begin, value);
+    }
+  }
+};
+
+}  // namespace frit::run
