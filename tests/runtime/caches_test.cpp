@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <thread>
 
-#include "backend/cpu/threads.h"
 #include "support/tensors.h"
 
 namespace {
@@ -142,11 +141,16 @@ TEST_CASE("a child of fork finds no lock held by its parent's callers") {
   }
 }
 
-TEST_CASE("what a worker throws reaches the caller") {
-  CHECK_THROWS_AS(
-      cpu::parallelFor(
-          2, true, [](int64_t /*begin*/, int64_t end) { end == 2 ? throw Error("out of memory") : void(); }),
-      Error);
+TEST_CASE("a check that fails in the last thread's share reaches the caller, and ends the call") {
+  Graph graph;
+  const Value x = graph.input("x");
+  const Value total = graph.call("aten::sum", {graph.call("aten::floor_divide", {x, x})});
+  graph.output(x + total);
+  const int64_t size = 1 << 20;
+  const Tensor divisors = ramp({size}, DType::Int32, 1 - size), out = ramp({size}, DType::Int32, 7, 0);
+  const auto fusion = getOrCompile(graph, {divisors});
+  CHECK_THROWS_WITH_AS(fusion->launch({divisors}, {out}), doctest::Contains("zero"), Error);
+  CHECK(valuesOf(out) == std::vector<double>(size, 7));
 }
 
 TEST_CASE("a fusion outlives its compiler") {
