@@ -1,6 +1,7 @@
 #include <frit/graph.h>
 
 #include "base/error.h"
+#include "base/weight.h"
 #include "graph/parser.h"
 #include "graph/type.h"
 
@@ -27,6 +28,11 @@ std::optional<size_t> ir::findInput(const Graph& graph, std::string_view name) {
       found = index;
     }
     if (found) return found;
+  }
+  // The inputs of an export answer to their positions too, even those that were keyword arguments.
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    if (graph.values[graph.inputs[index].value].type.role != Type::Role::Example) break;
+    if (name == fmt::format("input{}", index)) return index;
   }
   return std::nullopt;
 }
@@ -68,7 +74,8 @@ void Graph::bind(const std::string& name, const Tensor& tensor) {
   if (!ir::holdsTensor(type))
     fail("Graph::bind: the input {} has type {}, not Tensor", input.name, type.text);
   if (type.role == ir::Type::Role::Weight) ir::checkWeight(input.name, type, tensor.dtype(), tensor.sizes());
-  input.bound = tensor;
+  input.bound = withNewOwner(tensor);
+  ir_->fusions = std::make_shared<LruCache<void>>(ir::kMaxFusionsOfGraph);
 }
 
 }  // namespace frit

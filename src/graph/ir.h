@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/hash.h"
+#include "base/lru.h"
 #include "base/shape.h"
 
 namespace frit::ir {
@@ -70,6 +71,9 @@ struct Input {
   std::optional<Tensor> bound;  ///< Set by Graph::bind.
 };
 
+/// Few graphs are compiled for more dtypes, ranks and compilers than this.
+constexpr int64_t kMaxFusionsOfGraph = 64;
+
 struct Graph {
   std::string file;  ///< For messages; empty unless the graph was loaded.
   std::vector<ValueInfo> values;
@@ -78,6 +82,9 @@ struct Graph {
   /// defines one of these values does not run.
   std::vector<Input> inputs;
   std::map<std::string, ValueId> names;  ///< Of all values outside subgraphs.
+  /// What was compiled from it with its present weights. No compiler keeps those, so weights go with the
+  /// last graph and fusion that the user holds.
+  std::shared_ptr<LruCache<void>> fusions = std::make_shared<LruCache<void>>(kMaxFusionsOfGraph);
 };
 
 /// Whether the type is a tensor or an optional one.

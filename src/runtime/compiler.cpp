@@ -1,5 +1,6 @@
 #include <frit/compiler.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -46,6 +47,7 @@ Digest annotatedKey(const ir::Graph& graph, const AnnotatedGraph& annotated, Arg
   std::vector<int64_t> words{
       static_cast<int64_t>(text.low), static_cast<int64_t>(text.high), registryVersion(),
       annotated.device.kind,          annotated.device.index,          annotated.fusing ? 1 : 0};
+  words.push_back(reinterpret_cast<intptr_t>(annotated.devices.get()));  // which a cached fusion keeps alive
   for (const InputKind& kind : annotated.inputs)
     words.insert(words.end(), {static_cast<int64_t>(kind.dtype), kind.rank});
   // The outputs' dtypes and ranks follow from the inputs', so contiguous outputs are as good as none.
@@ -64,7 +66,7 @@ struct FusionCompiler::Impl {
   explicit Impl(const Config& config) : devices(std::make_shared<Devices>(config)) {}
 
   std::shared_ptr<Devices> devices;
-  LruCache<CompiledFusion> fusions{kMaxFusions};
+  LruCache<void> fusions{kMaxFusions};  ///< Of graphs without weights.
 };
 
 const std::shared_ptr<Devices>& Internals::devices(const FusionCompiler& compiler) {
@@ -87,14 +89,18 @@ std::shared_ptr<CompiledFusion> FusionCompiler::getOrCompile(const Graph& graph,
   if (inputs.size() == 0) inputs = declared;
   AnnotatedGraph annotated = annotate(impl_->devices, irOf(graph), inputs, outputs);
   const Digest key = annotatedKey(irOf(graph), annotated, inputs, outputs);
-  std::shared_ptr<CompiledFusion> compiled = impl_->fusions.find(key);
+  const bool hasWeights =
+      std::ranges::any_of(irOf(graph).inputs, [](const ir::Input& input) { return input.bound.has_value(); });
+  LruCache<void>& cache = hasWeights ? *irOf(graph).fusions : impl_->fusions;
+  auto compiled = std::static_pointer_cast<CompiledFusion>(cache.find(key));
   const bool isNew = !compiled;
   if (isNew) {
     annotated.graph = irOf(graph);
+    annotated.graph.fusions.reset();  // or the fusion would keep itself alive
     compiled = Internals::makeFusion(std::make_unique<Fusion>(std::move(annotated)));
   }
   Internals::fusion(*compiled).prepare(inputs, outputs.size() > 0 ? std::optional(outputs) : std::nullopt);
-  return isNew ? impl_->fusions.insert(key, std::move(compiled)) : compiled;
+  return isNew ? std::static_pointer_cast<CompiledFusion>(cache.insert(key, std::move(compiled))) : compiled;
 }
 
 void FusionCompiler::debugLaunchGraph(const Graph& graph, Arguments inputs, Arguments outputs) const {
