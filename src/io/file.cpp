@@ -1,7 +1,6 @@
 #include "io/file.h"
 
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include <filesystem>
 #include <random>
 
+#include "base/mapping.h"
 #include "base/tensor.h"
 
 namespace frit::io {
@@ -136,14 +136,10 @@ Tensor InputFile::mapTensor(const Shape& sizes, DType dtype) {
   if (bytes < kSmallestMappedBytes || dtype == DType::Bool || offset < 0 || offset % elementSize(dtype) != 0)
     return readTensor(sizes, dtype);
   // Each tensor has a mapping of its own, so that its pages go when it does.
-  const int64_t before = offset % sysconf(_SC_PAGESIZE);
-  const size_t length = before + bytes;
-  void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, fileno(file_.get()), offset - before);
-  if (start == MAP_FAILED) return readTensor(sizes, dtype);
-  const std::shared_ptr<void> owner(start, [length](void* mapped) { munmap(mapped, length); });
+  const std::shared_ptr<void> memory = mapFile(fileno(file_.get()), offset, bytes);
+  if (!memory) return readTensor(sizes, dtype);
   skip(bytes);
-  return Tensor::wrap(static_cast<char*>(start) + before, sizes, contiguousStrides(sizes), dtype, {}, owner)
-      .asReadOnly();
+  return Tensor::wrap(memory.get(), sizes, contiguousStrides(sizes), dtype, {}, memory).asReadOnly();
 }
 
 void InputFile::expectEnd() const {

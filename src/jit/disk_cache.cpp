@@ -39,10 +39,14 @@ bool othersCanWrite(const struct stat& status) {
   return (status.st_uid != geteuid() && status.st_uid != 0) || (status.st_mode & (S_IWGRP | S_IWOTH));
 }
 
-bool createPrivateFolder(const std::filesystem::path& folder) {
-  if (mkdir(folder.c_str(), 0700) == 0 || errno == EEXIST) return true;
-  return errno == ENOENT && folder.has_relative_path() && createPrivateFolder(folder.parent_path()) &&
-         (mkdir(folder.c_str(), 0700) == 0 || errno == EEXIST);
+/// The umask narrows these. A folder that the user names may be meant for others, as in a container's image.
+constexpr mode_t kPrivateFolder = 0700;
+constexpr mode_t kReadableFolder = 0755;
+
+bool createFolder(const std::filesystem::path& folder, mode_t mode = kPrivateFolder) {
+  if (mkdir(folder.c_str(), mode) == 0 || errno == EEXIST) return true;
+  return errno == ENOENT && folder.has_relative_path() && createFolder(folder.parent_path(), mode) &&
+         (mkdir(folder.c_str(), mode) == 0 || errno == EEXIST);
 }
 
 std::string fallbackCacheFolder() { return fmt::format("{}/frit-{}", temporaryFolder(), geteuid()); }
@@ -52,14 +56,16 @@ std::string defaultCacheFolder() {
     const char* root = std::getenv(variable);
     if (!root || root[0] != '/') continue;
     std::string folder = std::string(root) + below;
-    if (createPrivateFolder(folder) && access(folder.c_str(), W_OK) == 0) return folder;
+    if (createFolder(folder) && access(folder.c_str(), W_OK) == 0) return folder;
   }
   return fallbackCacheFolder();
 }
 
 std::string problemWith(const std::string& folder) {
   struct stat status = {};
-  if (!createPrivateFolder(folder) || stat(folder.c_str(), &status) != 0) return systemError();
+  if (!createFolder(folder, folder == fallbackCacheFolder() ? kPrivateFolder : kReadableFolder) ||
+      stat(folder.c_str(), &status) != 0)
+    return systemError();
   if (!S_ISDIR(status.st_mode)) return "it is not a folder";
   return othersCanWrite(status) ? "another user can write to it" : "";
 }
@@ -126,7 +132,7 @@ bool DiskCache::publish(const std::string& name, std::string_view bytes) const {
     return false;
   }
   try {
-    createPrivateFolder(draftsIn(folder_));
+    createFolder(draftsIn(folder_));
     const ScratchFolder draft(draftsIn(folder_));
     writeNewFile(draft.file(name), bytes);
     if (rename(draft.file(name).c_str(), (folder_ + "/" + name).c_str()) != 0) fail("{}", systemError());

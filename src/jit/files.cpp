@@ -64,7 +64,7 @@ std::string readWholeFile(const std::string& path) {
 }
 
 void writeNewFile(const std::string& path, std::string_view bytes) {
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
   if (!file || !file.writeAll(bytes)) fail("cannot write {}: {}", path, systemError());
 }
 

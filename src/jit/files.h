@@ -33,7 +33,7 @@ std::string systemError();
 
 /// Empty if the file cannot be read.
 std::string readWholeFile(const std::string& path);
-/// Creates a file that only this user can read and write.
+/// Creates a file that only this user can write. The umask decides who can read it.
 void writeNewFile(const std::string& path, std::string_view bytes);
 /// The names in a folder; none if it cannot be read.
 std::vector<std::string> namesIn(const std::string& folder);

@@ -94,7 +94,7 @@ class KernelBatch {
   KernelBatch(SharedState& state, const DiskCache& cache, const Toolchain& toolchain, bool debug)
       : state_(state), cache_(cache), toolchain_(toolchain), debug_(debug) {}
 
-  std::vector<LoadedKernel> load(const std::vector<KernelSource>& sources) {
+  std::vector<LoadedKernel> load(const std::vector<KernelSource>& sources, const std::string& whyNoCompiler) {
     const std::vector<KeyedKernel> kernels = keyKernels(sources, toolchain_.identity);
     std::vector<KeyedKernel> wanted;
     for (const KeyedKernel& kernel : kernels) {
@@ -106,6 +106,7 @@ class KernelBatch {
     for (const auto& [link, unit] : fetched_) {
       printUnitForDebugging(toolchain_, unit, cache_.get(digestIn(link)).value_or(""));
     }
+    if (!wanted.empty() && !whyNoCompiler.empty()) throw CompilerMissing(whyNoCompiler);
     compile(wanted);
 
     std::vector<LoadedKernel> loaded;
@@ -185,11 +186,13 @@ struct HostCompiler::Impl {
 
   /// Opens the cache and probes on first use, so that a process that compiles nothing pays nothing.
   SharedState& readyState() {
-    if (compiler.empty()) throw Error(describeMissingCompiler(config.cxx));
     SharedState& shared = stateOfThisProcess();
     const std::lock_guard lock(shared.mutex);
     if (!shared.cache) shared.cache.emplace(config.cacheDir);
-    if (!shared.toolchain) shared.toolchain = probeToolchain(compiler, config.cxxFlags, *shared.cache);
+    if (!shared.toolchain) {
+      shared.toolchain = compiler.empty() ? recallToolchain(config.cxxFlags, *shared.cache)
+                                          : probeToolchain(compiler, config.cxxFlags, *shared.cache);
+    }
     return shared;
   }
 };
@@ -204,15 +207,24 @@ std::string HostCompiler::whyUnavailable() const {
   return available() ? "" : describeMissingCompiler(impl_->config.cxx);
 }
 
+bool HostCompiler::mayLoad() const {
+  if (available()) return true;
+  SharedState& state = impl_->readyState();
+  const std::lock_guard lock(state.mutex);
+  return state.toolchain.has_value();
+}
+
 const HostTarget& HostCompiler::target() const {
   static const HostTarget withoutCompiler = {"none", "portable"};
-  return available() ? impl_->readyState().toolchain->target : withoutCompiler;
+  return mayLoad() ? impl_->readyState().toolchain->target : withoutCompiler;
 }
 
 std::vector<LoadedKernel> HostCompiler::load(const std::vector<KernelSource>& kernels) const {
   if (kernels.empty()) return {};
+  if (!mayLoad()) throw CompilerMissing(whyUnavailable());
   SharedState& state = impl_->readyState();
-  return KernelBatch(state, *state.cache, *state.toolchain, impl_->config.debug).load(kernels);
+  return KernelBatch(state, *state.cache, *state.toolchain, impl_->config.debug)
+      .load(kernels, whyUnavailable());
 }
 
 }  // namespace frit

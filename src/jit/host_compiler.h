@@ -28,6 +28,16 @@ struct HostTarget {
   std::string isa;       ///< "avx512", "avx2" or "portable".
   int vectorBytes = 16;
   int vectorRegisters = 16;
+  std::string macros;  ///< A `#define` line for each macro that the compiler predefines.
+
+  /// Whether a macro such as "__AMX_BF16__" is among them.
+  bool has(std::string_view macro) const;
+};
+
+/// What HostCompiler::load throws if it has no compiler and the cache lacks a kernel.
+class CompilerMissing : public Error {
+ public:
+  using Error::Error;
 };
 
 /// Safe to share between threads. Two threads that ask for one kernel compile it once.
@@ -39,6 +49,8 @@ class HostCompiler {
   /// False if no compiler was found; `whyUnavailable` then names what was tried.
   bool available() const;
   std::string whyUnavailable() const;
+  /// Whether `load` has a chance: there is a compiler, or the cache has been used with one.
+  bool mayLoad() const;
   const HostTarget& target() const;
 
   /// Takes each kernel from the disk cache, or else compiles it, in at most one translation unit for each

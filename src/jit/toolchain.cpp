@@ -16,14 +16,17 @@ void appendWords(Command& command, const Command& words) {
   command.insert(command.end(), words.begin(), words.end());
 }
 
-Command compileFlags(const std::string& extraFlags) {
+Command compileFlags(const Command& compiler, const std::string& extraFlags) {
   const Command extra = splitWords(extraFlags);
   Command flags = splitWords(
-      "-std=c++20 -O3 -march=native -shared -fPIC -ffp-contract=off -fno-math-errno -fno-trapping-math "
+      "-std=c++20 -O3 -shared -fPIC -ffp-contract=off -fno-math-errno -fno-trapping-math "
       "-fvisibility=hidden -fno-exceptions -fno-rtti -nostdlib -w -pipe");
-  if (std::ranges::any_of(extra, [](const std::string& flag) { return flag.starts_with("-march="); })) {
-    std::erase(flags, "-march=native");  // g++ would keep the features that it expands to
-  }
+  // Even before another -march, g++ would keep the features that this one expands to.
+  const auto choosesTarget = [](const std::string& flag) {
+    return flag.starts_with("-march=") || flag.starts_with("-mcpu=");
+  };
+  if (std::ranges::none_of(compiler, choosesTarget) && std::ranges::none_of(extra, choosesTarget))
+    flags.insert(flags.begin() + 2, "-march=native");
 #ifdef __x86_64__
   const int glibcMinor = std::stoi(std::string(gnu_get_libc_version()).substr(2));
   flags.push_back(fmt::format("-DFRIT_LIBMVEC={}", glibcMinor));
@@ -86,14 +89,32 @@ std::string macroValue(const std::string& macros, std::string_view name) {
   return macros.substr(begin, macros.find('\n', begin) - begin);
 }
 
-HostTarget targetFrom(const Command& compiler, const std::string& macros) {
-  const auto has = [&](auto... names) { return (!macroValue(macros, names).empty() && ...); };
+HostTarget targetFrom(const std::string& compiler, const std::string& macros) {
   std::string version = macroValue(macros, "__VERSION__");
   std::erase(version, '"');
-  const std::string name = fmt::format("{} ({})", joinWords(compiler), version);
-  if (has("__AVX512F__", "__AVX512BW__", "__AVX512DQ__", "__AVX512VL__")) return {name, "avx512", 64, 32};
-  if (has("__AVX2__", "__FMA__", "__F16C__")) return {name, "avx2", 32, 16};
-  return {name, "portable", 16, has("__aarch64__") ? 32 : 16};
+  HostTarget target{fmt::format("{} ({})", compiler, version), "portable", 16, 16, macros};
+  const auto has = [&](auto... names) { return (target.has(names) && ...); };
+  if (has("__aarch64__")) target.vectorRegisters = 32;
+  if (!has("__AVX2__", "__FMA__", "__F16C__")) return target;
+  const bool isWide = has("__AVX512F__", "__AVX512BW__", "__AVX512DQ__", "__AVX512VL__");
+  target.isa = isWide ? "avx512" : "avx2";
+  target.vectorBytes = isWide ? 64 : 32;
+  target.vectorRegisters = isWide ? 32 : 16;
+  return target;
+}
+
+/// Under this key the cache says which toolchain last filled it for this processor and these flags.
+Digest latestKey(const std::string& extraFlags, const std::string& processor) {
+  return digestOf(fmt::format("latest toolchain\n{}\n{}", extraFlags, processor));
+}
+
+/// `record` is three parts: the digest of the question, the compiler's command, and its macros.
+void describeFrom(const std::string& record, Toolchain& toolchain) {
+  const size_t first = record.find('\0');
+  const size_t second = record.find('\0', first + 1);
+  const std::string macros = record.substr(second + 1);
+  toolchain.target = targetFrom(record.substr(first + 1, second - first - 1), macros);
+  toolchain.identity = digestOf(record.substr(0, first) + macros);
 }
 
 }  // namespace
@@ -127,7 +148,7 @@ Command Toolchain::commandToBuild(const std::string& sourcePath, const std::stri
 
 Toolchain probeToolchain(const Command& compiler, const std::string& extraFlags, const DiskCache& cache) {
   Toolchain toolchain = {compiler};
-  appendWords(toolchain.command, compileFlags(extraFlags));
+  appendWords(toolchain.command, compileFlags(compiler, extraFlags));
   const std::string processor = describeProcessor();
   const Digest question = digestOf(fmt::format("{}\n{}{}", joinWords(toolchain.commandToBuild("", "")),
                                                describePrograms(compiler), processor));
@@ -143,9 +164,21 @@ Toolchain probeToolchain(const Command& compiler, const std::string& extraFlags,
     toolchain.command.insert(toolchain.command.begin() + std::ssize(compiler),
                              {"-fno-tree-pre", "-fno-code-hoisting"});
   }
-  toolchain.target = targetFrom(compiler, *macros);
-  toolchain.identity = digestOf(question.hex() + *macros);
+  const std::string record = question.hex() + '\0' + joinWords(compiler) + '\0' + *macros;
+  describeFrom(record, toolchain);
+  const Digest latest = latestKey(extraFlags, processor);
+  if (!processor.empty() && cache.get(latest) != record) cache.put(latest, record);
   return toolchain;
 }
+
+std::optional<Toolchain> recallToolchain(const std::string& extraFlags, const DiskCache& cache) {
+  const std::optional<std::string> record = cache.get(latestKey(extraFlags, describeProcessor()));
+  if (!record) return std::nullopt;
+  Toolchain toolchain;
+  describeFrom(*record, toolchain);
+  return toolchain;
+}
+
+bool HostTarget::has(std::string_view macro) const { return !macroValue(macros, macro).empty(); }
 
 }  // namespace frit

@@ -24,5 +24,8 @@ struct Toolchain {
 
 /// Starts the compiler only if `cache` does not hold its answer for these programs, flags and CPU.
 Toolchain probeToolchain(const Command& compiler, const std::string& extraFlags, const DiskCache& cache);
+/// The toolchain that last used `cache` on such a CPU with these flags. It has no command, and serves to find
+/// its kernels on a machine that lacks a compiler.
+std::optional<Toolchain> recallToolchain(const std::string& extraFlags, const DiskCache& cache);
 
 }  // namespace frit

@@ -55,7 +55,7 @@ Foldable findFoldable(const Program& program) {
 
 std::vector<Tensor> evaluateConstants(const Program& program, const Foldable& foldable, Devices& devices) {
   if (foldable.device.kind == Device::CPU &&
-      (foldable.work <= kMaxInterpretedElements || !devices.hostCompiler().available())) {
+      (foldable.work <= kMaxInterpretedElements || !devices.hostCompiler().mayLoad())) {
     return interpret(program, foldable.stages, {});
   }
   std::vector<Tensor> values;
@@ -69,7 +69,9 @@ std::vector<Tensor> evaluateConstants(const Program& program, const Foldable& fo
   }
   const BackendJob job{fuse(program, results, true), foldable.device,
                        std::vector<ArgumentFacts>(values.size()), program.file, program.origins};
-  devices.backend(foldable.device).compile(job)->run(addresses, nullptr);
+  const auto executable = devices.compile(job);
+  if (!executable) return interpret(program, foldable.stages, {});
+  executable->run(addresses, nullptr);
   synchronize(foldable.device);
   return values;
 }

@@ -19,6 +19,15 @@ Backend& Devices::backend(Device device, const std::string& arch) {
   return *made;
 }
 
+std::unique_ptr<Executable> Devices::compile(const BackendJob& job) {
+  try {
+    if (job.device.kind != Device::CPU || hostCompiler_.mayLoad()) return backend(job.device).compile(job);
+  } catch (const CompilerMissing&) {  // NOLINT(bugprone-empty-catch): the warning follows
+  }
+  warnOnce(hostCompiler_.whyUnavailable());
+  return nullptr;
+}
+
 bool Devices::canCompileOnCuda() {
   try {
     backend(Device::cuda());

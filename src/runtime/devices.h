@@ -20,6 +20,8 @@ class Devices {
   /// Fails if the device cannot be used. With `arch`, such as "sm_90", a CUDA back end needs no GPU, and
   /// serves only to print and compile.
   Backend& backend(Device device, const std::string& arch = "");
+  /// Null, after a warning, if the host has no compiler and its cache lacks one of the kernels.
+  std::unique_ptr<Executable> compile(const BackendJob& job);
   bool canCompileOnCuda();
 
  private:

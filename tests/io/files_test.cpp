@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/mapping.h"
 #include "base/tensor.h"
 #include "io/file.h"
 #include "io/safetensors.h"
@@ -229,6 +230,7 @@ TEST_CASE_FIXTURE(Files, "large weights are mapped until they are dropped") {
   auto mapped = io::mapSafetensors(path);
   CHECK(isMapped());
   saveSafetensors(path, {});
+  for (const auto& [key, tensor] : mapped) releasePages(tensor);
   for (const auto& [key, tensor] : saved) checkSame(mapped.at(key), tensor);
   mapped.erase("large");
   CHECK(!isMapped());

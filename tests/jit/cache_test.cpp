@@ -40,9 +40,47 @@ TEST_CASE("comments leave a key alone, and strings do not") {
   }
 }
 
+TEST_CASE_FIXTURE(Sandbox, "a warm cache serves a machine with no compiler") {
+  Config bare = config;
+  bare.cxx = "no-such-compiler";
+  CHECK(!HostCompiler(bare).mayLoad());
+  REQUIRE(loadsRightKernel(1));
+  const HostCompiler host(bare);
+  CHECK(host.target().isa == HostCompiler(config).target().isa);
+  CHECK(callKernel(host.load({kernelAdding(1)})[0], 1) == 2);
+  CHECK_THROWS_AS(host.load({kernelAdding(1), kernelAdding(2)}), CompilerMissing);
+  bare.cxxFlags = "-O1";
+  CHECK(!HostCompiler(bare).mayLoad());
+}
+
+TEST_CASE_FIXTURE(Sandbox, "the umask decides who can read the cache, but no other user can write it") {
+  namespace fs = std::filesystem;
+  for (const mode_t mask : {0, 077}) {
+    const mode_t before = umask(mask);
+    const DiskCache cache(root.file(std::to_string(mask)));
+    cache.put(digestOf("key"), "bytes");
+    umask(before);
+    CHECK(fs::status(cache.folder()).permissions() == static_cast<fs::perms>(0755 & ~mask));
+    CHECK(fs::status(entryPath(cache, digestOf("key"))).permissions() ==
+          static_cast<fs::perms>(0644 & ~mask));
+  }
+}
+
+#ifdef __x86_64__
+TEST_CASE_FIXTURE(Sandbox, "a target in CXX replaces the native one") {
+  config.cxx = "g++ -march=x86-64-v2";
+  CHECK(!HostCompiler(config).target().has("__AVX__"));
+  config.cxx = "g++ -march=x86-64-v4";
+  CHECK(HostCompiler(config).target().isa == "avx512");
+  config.cxxFlags = "-mno-f16c";
+  CHECK(HostCompiler(config).target().isa == "portable");
+}
+#endif
+
 TEST_CASE_FIXTURE(Sandbox, "a kernel is found whichever others it was compiled with") {
   HostCompiler(config).load({kernelAdding(1), kernelAdding(2), kernelAdding(3)});
-  CHECK(DiskCache(config.cacheDir).usage().entries == 5);  // the probe, one library and three links
+  CHECK(DiskCache(config.cacheDir).usage().entries ==
+        6);  // two about the compiler, one library and three links
 
   const CountOf compiled("kernels_compiled"), hits("disk_cache_hits");
   const std::vector<LoadedKernel> kernels =
@@ -160,7 +198,7 @@ TEST_CASE_FIXTURE(Sandbox, "the default folder needs neither a user name nor a h
     if (geteuid() == 0 && setuid(54321) != 0) return false;
     const DiskCache cache("");
     return loadsRightKernel(1) && cache.folder() == fmt::format("{}/frit-{}", temporaryFolder(), geteuid()) &&
-           cache.usage().entries == 3;
+           cache.usage().entries == 4;
   })));
 }
 
