@@ -1,5 +1,6 @@
 #include "dispatcher.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -14,8 +15,9 @@ namespace {
 class Signature {
  public:
   enum Role : uint8_t {
-    Passed,  ///< A tensor that the launch takes.
-    Pinned,  ///< A tensor that the launcher already holds, so its address is part of the key.
+    Passed,   ///< A tensor that the launch takes.
+    AnySize,  ///< As Passed, but its sizes and strides are not part of the key.
+    Pinned,   ///< A tensor that the launcher already holds, so its address is part of the key.
   };
 
   Signature() {
@@ -30,7 +32,7 @@ class Signature {
     addAddress(Py_TYPE(raw));
     if (const auto description = describeTorchTensor(object)) {
       addTensor(*description, role);
-      if (role == Passed) addIdentity(raw);
+      if (role != Pinned) addIdentity(raw);
     } else if (PyTuple_Check(raw) || PyList_CheckExact(raw)) {
       words_.push_back(PySequence_Fast_GET_SIZE(raw));
       for (const nb::handle item : object) add(item, role, depth + 1);
@@ -42,6 +44,13 @@ class Signature {
       }
     } else {
       addConstant(object);
+    }
+  }
+
+  void addWatched(const nb::list& watched) {
+    for (const nb::handle slot : watched) {
+      const nb::handle value = PyDict_GetItem(nb::object(slot[0]).ptr(), nb::object(slot[1]).ptr());
+      add(value ? value : nb::none(), Pinned);
     }
   }
 
@@ -57,6 +66,7 @@ class Signature {
   void addTensor(const nb::dlpack::dltensor& tensor, Role role) {
     words_.insert(words_.end(),
                   {std::bit_cast<int32_t>(tensor.dtype), std::bit_cast<int64_t>(tensor.device), tensor.ndim});
+    if (role == AnySize) return;
     words_.insert(words_.end(), tensor.shape, tensor.shape + tensor.ndim);
     words_.insert(words_.end(), tensor.strides, tensor.strides + tensor.ndim);
     if (role == Pinned) {
@@ -90,10 +100,20 @@ class Signature {
   std::vector<PyObject*> passed_;
 };
 
+nb::tuple describeCall(const nb::tuple& args, const nb::dict& kwargs, const nb::list& watched) {
+  Signature signature;
+  signature.add(args, Signature::AnySize);
+  signature.add(kwargs, Signature::AnySize);
+  signature.addWatched(watched);
+  return nb::make_tuple(signature.key(), signature.identities);
+}
+
+using Allocators = std::optional<std::vector<nb::callable>>;
+
 class Launcher {
  public:
-  Launcher(std::shared_ptr<CompiledFusion> fusion, int gpu, const nb::list& extras,
-           std::vector<nb::callable> allocators, nb::object finish)
+  Launcher(std::shared_ptr<CompiledFusion> fusion, int gpu, const nb::list& extras, Allocators allocators,
+           nb::object finish)
       : fusion_(std::move(fusion)),
         device_(gpu < 0 ? Device::cpu() : Device::cuda(gpu)),
         allocators_(std::move(allocators)),
@@ -102,11 +122,31 @@ class Launcher {
   }
 
   nb::object launch(std::vector<Argument>& inputs, nb::handle args, nb::handle kwargs) const {
+    followTorchThreads();
     inputs.insert(inputs.end(), extras_.begin(), extras_.end());
+    const nb::list results = allocators_ ? launchInto(*allocators_, inputs) : run(inputs);
+    return finish_.is_none() ? nb::object(results[0]) : finish_(results, args, kwargs);
+  }
+
+ private:
+  nb::list run(const std::vector<Argument>& inputs) const {
+    std::vector<Tensor> outputs;
+    void* stream = currentStream(device_);
+    {
+      const nb::gil_scoped_release unlocked;
+      outputs = fusion_->run(inputs, stream);
+    }
+    nb::list results;
+    for (const Tensor& output : outputs) results.append(exportTensor(output, true));
+    return results;
+  }
+
+  nb::list launchInto(const std::vector<nb::callable>& allocators,
+                      const std::vector<Argument>& inputs) const {
     nb::list results;
     std::vector<Tensor> outputs;
-    outputs.reserve(allocators_.size());
-    for (const nb::callable& allocate : allocators_) {
+    outputs.reserve(allocators.size());
+    for (const nb::callable& allocate : allocators) {
       const nb::object result = allocate();
       const auto description = describeTorchTensor(result);
       if (!description) throw Error("an allocator must return a PyTorch tensor");
@@ -118,14 +158,13 @@ class Launcher {
       const nb::gil_scoped_release unlocked;
       fusion_->launch(inputs, outputs, stream);
     }
-    return finish_.is_none() ? nb::object(results[0]) : finish_(results, args, kwargs);
+    return results;
   }
 
- private:
   std::shared_ptr<CompiledFusion> fusion_;
   Device device_;
   std::vector<Argument> extras_;
-  std::vector<nb::callable> allocators_;
+  Allocators allocators_;
   nb::object finish_;
 };
 
@@ -172,10 +211,7 @@ class Dispatcher {
     }
     signature.addAddress(nullptr);
     if (!kwargs.empty()) signature.add(kwargs, Signature::Passed);
-    for (const nb::handle slot : watched_) {
-      const nb::handle value = PyDict_GetItem(nb::object(slot[0]).ptr(), nb::object(slot[1]).ptr());
-      signature.add(value ? value : nb::none(), Signature::Pinned);
-    }
+    signature.addWatched(watched_);
     for (const nb::handle probe : probes_) signature.addAddress(probe().ptr());
     return signature;
   }
@@ -191,14 +227,15 @@ class Dispatcher {
 
 void bindDispatcher(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher")
-      .def(nb::init<std::shared_ptr<CompiledFusion>, int, nb::list, std::vector<nb::callable>, nb::object>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+      .def(nb::init<std::shared_ptr<CompiledFusion>, int, nb::list, Allocators, nb::object>(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
 
   static const std::array<PyType_Slot, 2> slots{
       {{Py_tp_traverse, reinterpret_cast<void*>(Dispatcher::traverse)}}};
   nb::class_<Dispatcher>(module, "Dispatcher", nb::type_slots(slots.data()))
       .def(nb::init<nb::object, std::vector<bool>, nb::list, nb::list>())
       .def("__call__", &Dispatcher::call);
+  module.def("describe_call", describeCall);
 }
 
 }  // namespace frit::python

@@ -13,6 +13,7 @@
 #include <functional>
 
 #include "dispatcher.h"
+#include "samples.h"
 
 namespace frit::python {
 namespace {
@@ -57,6 +58,7 @@ std::vector<Argument> argumentsOf(const Objects& objects) {
 
 template <class Work>
 auto withoutGil(const Work& work) {
+  followTorchThreads();
   const nb::gil_scoped_release unlocked;
   return work();
 }
@@ -164,9 +166,11 @@ std::shared_ptr<CompiledFusion> compileWith(const FusionCompiler* compiler, Grap
   });
 }
 
-std::vector<std::pair<std::string, std::vector<int64_t>>> outputTypes(const Graph& graph) {
+std::vector<std::pair<std::string, std::vector<int64_t>>> outputTypes(const Graph& graph,
+                                                                      const Objects& inputs) {
   std::vector<std::pair<std::string, std::vector<int64_t>>> types;
-  for (const TensorType& type : inferOutputs(graph)) types.emplace_back(name(type.dtype), type.sizes);
+  for (const TensorType& type : inferOutputs(graph, argumentsOf(inputs)))
+    types.emplace_back(name(type.dtype), type.sizes);
   return types;
 }
 
@@ -185,7 +189,7 @@ void bindCompiler(nb::module_& module) {
         return compileWith(nullptr, graph, inputs, outputs);
       },
       "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple());
-  module.def("infer_outputs", outputTypes);
+  module.def("infer_outputs", outputTypes, "graph"_a, "inputs"_a = nb::tuple());
   module.def("op_names", opNames);
   module.def("counters", counters);
   module.def("set_fuser_enabled", setFuserEnabled, "enabled"_a);
@@ -203,4 +207,5 @@ NB_MODULE(_core, module) {
   bindGraph(module);
   bindCompiler(module);
   bindDispatcher(module);
+  bindSamples(module);
 }

@@ -147,6 +147,14 @@ nb::object exportTensor(const Tensor& tensor, bool asTorch) {
   return fitsNumpy ? exportAs<nb::numpy>(tensor) : exportAs<nb::array_api>(tensor);
 }
 
+void followTorchThreads() {
+  // OpenMP keeps a count for each thread, and PyTorch sets a thread's only when that thread first asks.
+  thread_local bool hasAsked = false;
+  if (hasAsked || tensorType == nullptr) return;
+  nb::module_::import_("torch").attr("get_num_threads")();
+  hasAsked = true;
+}
+
 void* currentStream(Device device) {
   void* stream = nullptr;
   if (device.kind == Device::CUDA && api != nullptr &&

@@ -27,5 +27,7 @@ nb::object exportTensor(const Tensor& tensor, bool asTorch);
 
 /// PyTorch's current stream on `device`. Null on the CPU, and until one of PyTorch's tensors has been seen.
 void* currentStream(Device device);
+/// Makes `torch.set_num_threads` hold for launches from this thread.
+void followTorchThreads();
 
 }  // namespace frit::python

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import frit
 import torch
-from frit._ops import _DTYPE_CODES
+from frit._writer import DTYPES
 from support import count
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo import core
@@ -239,7 +239,7 @@ def selected_cases(options, tally):
             tally[f"entries excluded: {reasons[0]}"] += 1
             continue
         tally["entries"] += 1
-        dtypes = [dtype for dtype in _DTYPE_CODES if dtype in entry.supported_dtypes("cpu")]
+        dtypes = [dtype for dtype in DTYPES if dtype in entry.supported_dtypes("cpu")]
         dtypes = [dtype for dtype in dtypes if re.fullmatch(options.dtype, str(dtype).removeprefix("torch."))]
         random.Random(f"{options.seed} {entry.full_name}").shuffle(dtypes)
         for dtype in dtypes[: options.dtypes]:

@@ -3,6 +3,17 @@ import contextlib
 import frit
 import torch
 
+EAGER_ONLY = "tests.eager_only.default"
+
+
+@torch.library.custom_op("tests::eager_only", mutates_args=())
+def eager_only(x: torch.Tensor) -> torch.Tensor:
+    """An op that Frit will never have."""
+    return x.flip(0)
+
+
+eager_only.register_fake(torch.empty_like)
+
 
 def count(name):
     return frit.counters().get(name, 0)
@@ -23,3 +34,8 @@ def on_frit(falling_back=()):
 
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, check_stride=True)
+
+
+def run_exported(folder, *inputs):
+    with on_frit():
+        return frit.get_or_compile(frit.Graph.load(folder), inputs).run(inputs)

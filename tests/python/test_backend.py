@@ -6,7 +6,7 @@ import frit
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, count, on_frit
+from support import EAGER_ONLY, assert_same, count, eager_only, on_frit
 from torch import nn
 
 
@@ -74,14 +74,14 @@ def test_a_long_chain_of_views():
 
 def test_inputs_are_mutated():
     def function(cache, other, position, row):
-        before = cache.sort(0).values
+        before = eager_only(cache)
         cache.index_copy_(0, position, row)
         other[1:] += cache[:-1]
         return before + other, cache
 
     given = [torch.randn(5, 3), torch.randn(5, 3), torch.tensor([2]), torch.randn(1, 3)]
     expected = copy.deepcopy(given)
-    with on_frit(["aten.sort.default"]):
+    with on_frit([EAGER_ONLY]):
         actual = compiled(function)(*given)
     assert_same((actual, given), (function(*expected), expected))
     assert actual[1] is given[0]
@@ -108,27 +108,15 @@ def test_an_overlap_that_the_first_call_lacked_is_refused():
 
 def test_missing_ops_run_in_eager_between_parts():
     def function(x):
-        values, order = (x * 2).sort()
-        return (values + torch.rand(4)) * order + torch.rand(4) * torch.tensor([1.0, 2, 3, 4])
+        return (eager_only(x * 2) + torch.rand(4)) * x + torch.rand(4) * torch.tensor([1.0, 2, 3, 4])
 
     x = torch.randn(3, 4)
-    with on_frit(["aten.sort.default", "aten.rand.default"]):
+    with on_frit([EAGER_ONLY]):
         torch.manual_seed(1)
         actual = compiled(function)(x)
     torch.manual_seed(1)
     assert_same(actual, function(x))
-    assert "random" in frit.fallbacks()["aten.rand.default"]
-
-
-def test_shapes_that_depend_on_data_fall_back():
-    def function(x):
-        y = x * 2
-        return y[y > 0] + 1
-
-    fast = compiled(function)
-    with on_frit(["aten.index.Tensor", "aten.add.Tensor"]):
-        for x in torch.randn(2, 9):
-            assert_same(fast(x), function(x))
+    assert "unknown op" in frit.fallbacks()[EAGER_ONLY]
 
 
 @pytest.mark.parametrize(
@@ -195,9 +183,8 @@ def test_weights_are_constants_only_when_frozen(freeze):
         assert_same(run(second), second(x))
         second[0].weight = nn.Parameter(torch.randn(4, 4))
         assert_same(run(second), second(x))
-    stale = first(x)
     first[1].running_var.data.add_(1)
-    assert_same(run(first), stale if freeze else first(x))
+    assert_same(run(first), first(x))
     first.load_state_dict({name: value + 1 for name, value in first.state_dict().items()})
     assert_same(run(first), first(x))
 
@@ -228,6 +215,64 @@ def test_an_optimisers_step():
             steps[0]()
             fast()
     assert_same(fused, eager)
+
+
+@pytest.mark.xfail(reason="packed panels are still found by address")
+@torch.no_grad()
+def test_new_weights_reach_every_frozen_size():
+    model, other = nn.Linear(64, 64), nn.Linear(64, 64)
+    fast, inputs = compiled(model, options={"freeze": True}), [torch.randn(512, 64), torch.randn(300, 64)]
+    for _ in range(2):
+        for x in inputs:
+            assert_same(fast(x), model(x))
+        model.load_state_dict(other.state_dict())
+
+
+def fused_step(model, x):
+    with torch.enable_grad():
+        model(x).square().sum().backward()
+    torch.optim.AdamW(model.parameters(), lr=0.1, fused=True).step()
+
+
+def forward_in_training_mode(model, x):
+    F.batch_norm(x, model[1].running_mean, model[1].running_var, training=True)
+
+
+@pytest.mark.xfail(reason="packed panels are still found by address")
+@torch.no_grad()
+@pytest.mark.parametrize("write", [fused_step, forward_in_training_mode])
+def test_writes_that_pytorch_does_not_count_are_noticed(write):
+    model, x = nn.Sequential(nn.Linear(40, 40), nn.BatchNorm1d(40)).eval(), torch.randn(6, 40)
+    fast, direct = compiled(model, options={"freeze": True}), frit.compile(model, freeze=True)
+    assert_same(fast(x), direct(x))
+    write(model, x)
+    assert_same(fast(x), model(x))
+    with pytest.raises(frit.Error, match="changed in place"):
+        direct(x)
+
+
+@torch.no_grad()
+def test_freezing_beside_an_op_with_an_effect():
+    model = nn.Linear(4, 4)
+    fast = compiled(lambda x: x.exp() @ torch.linalg.inv(model.weight), options={"freeze": True})
+    x = torch.randn(3, 4)
+    for _ in range(2):
+        assert_same(fast(x), x.exp() @ torch.linalg.inv(model.weight))
+        x.data.add_(1)
+
+
+def test_scattering_into_a_view_keeps_its_storage():
+    def scatter(x):
+        return torch.slice_scatter((x * 2)[2:], torch.ones(2), 0, 0, 2)
+
+    def function(x):
+        return scatter(x).as_strided((2,), (1,), 3)
+
+    x = torch.arange(8.0)
+    assert compiled(function)(x).tolist() == [1, 8]
+    assert compiled(scatter)(x).as_strided((2,), (1,), 3).tolist() == [1, 8]
+    with pytest.raises(frit.Error, match="scattering into a view"):
+        frit.compile(function)(x)
 
 
 def test_an_unknown_option_is_named():

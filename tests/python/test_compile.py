@@ -2,8 +2,10 @@
 
 import copy
 import gc
+import os
 import pickle
 import pty
+import subprocess
 import sys
 import time
 import weakref
@@ -12,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import frit
 import pytest
 import torch
-from support import assert_same, count, on_frit
+from support import assert_same, count, eager_only, on_frit
 from torch import nn
 
 
@@ -28,6 +30,50 @@ def test_new_shapes_dtypes_and_strides_are_traced_once_each():
         for x in inputs * 2:
             assert_same(fast(x, x + 1), axpy(x, x + 1))
     assert len(traces) == len(inputs)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_second_size_is_the_last_to_be_traced(freeze):
+    traces, weight = [], torch.randn(3, 3)
+
+    def function(x):
+        traces.append(1)
+        rows = x.size(0)
+        y = (x @ weight).t() / rows
+        return y.exp() if rows > 6 else y + torch.arange(rows), rows * 2
+
+    fast = frit.compile(function, freeze=freeze)
+    inputs = [torch.randn(rows, 3) for rows in (2, 3, 4, 1, 6, 7, 9, 5, 20)]
+    results = list(map(fast, inputs))
+    assert len(traces) == 3  # the first size, and each branch
+    assert_same(results, list(map(function, inputs)))
+
+
+def test_a_function_that_needs_plain_sizes_is_traced_for_each():
+    fast = frit.compile(lambda x: x * {2: 5, 3: 6, 4: 7}[x.size(0)])
+    assert [fast(torch.ones(size))[0] for size in (2, 3, 4)] == [5, 6, 7]
+
+
+def test_a_write_through_the_view_that_einsum_returns():
+    x = torch.zeros(2, 3)
+    frit.compile(lambda x: torch.einsum("ij->ji", x).add_(1))(x)
+    assert_same(x, torch.ones(2, 3))
+
+
+def test_pytorchs_thread_count_holds_on_other_threads():
+    script = """if True:
+        import frit, os, threading, torch
+        torch.set_num_threads(1)
+        fast, x, counts = frit.compile(torch.exp), torch.ones(1 << 20), []
+        fast(x)
+        def call():
+            counts.append(len(os.listdir("/proc/self/task")))
+            fast(x)
+            assert len(os.listdir("/proc/self/task")) == counts[0], "it started threads"
+            print("done")
+        threading.Thread(target=call).start()"""
+    environment = {**os.environ, "OMP_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"done\n"
 
 
 def test_a_warm_call_runs_no_python():
@@ -312,12 +358,9 @@ class Counter(nn.Module):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x.sort(), "aten::sort"),
-        (lambda x: x + torch.rand_like(x), "random"),
+        (eager_only, "tests::eager_only"),
         (lambda x: x if x.sum() > 0 else -x, "depends on a tensor's data"),
-        (lambda x: x[x > 0], "depends on a tensor's data"),
         (lambda x: torch._nested_tensor_from_mask_left_aligned(x[None, None], x[None, :1] > 0), "traced"),
-        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond cannot be traced"),
         (lambda x: x.view(torch.int32), "view.dtype"),
         (lambda x: x.as_strided([2], [1], 0), "storage_offset"),
         (lambda x: x.unsqueeze_(0), "unsqueeze_"),

@@ -6,8 +6,8 @@ Importing it does not import PyTorch. `torch.compile(model, backend="frit")` nee
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, overload
 
 from ._core import (
     CompiledFusion,
@@ -19,9 +19,6 @@ from ._core import (
     get_or_compile,
     set_fuser_enabled,
 )
-
-if TYPE_CHECKING:
-    import torch
 
 __all__ = [
     "CompiledFusion",
@@ -45,8 +42,9 @@ def compile(function: Callable[..., _Result], *, freeze: bool = False) -> Callab
 @overload
 def compile(*, freeze: bool = False) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]: ...
 def compile(function: Callable[..., Any] | None = None, *, freeze: bool = False) -> Callable[..., Any]:
-    """Compiles a PyTorch function or module for inference. It is traced once for each set of shapes.
+    """Compiles a PyTorch function or module for inference.
 
+    It is traced for the first sizes, and once more for all others.
     With `freeze`, weights are constants, and must not be changed in place afterwards.
     Without `function`, it returns a decorator.
     """
@@ -57,11 +55,22 @@ def compile(function: Callable[..., Any] | None = None, *, freeze: bool = False)
     return Compiled(function, freeze)
 
 
-def export(module: Callable[..., Any], args: Sequence[torch.Tensor], folder: str | os.PathLike[str]) -> None:
-    """Writes `graph.ir` and `weights.safetensors`, which compute `module(*args)` without Python."""
+def export(
+    module: Callable[..., Any],
+    args: Sequence[Any],
+    folder: str | os.PathLike[str],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> None:
+    """Writes `graph.ir` and `weights.safetensors`, which compute `module(*args, **kwargs)` without Python.
+
+    Every size of every input may vary. `dynamic_shapes` narrows that: it takes what `torch.export` takes, or
+    False for the example's sizes only.
+    """
     from ._export import export_module
 
-    export_module(module, args, folder)
+    export_module(module, args, folder, kwargs or {}, dynamic_shapes)
 
 
 def fallbacks() -> dict[str, str]:

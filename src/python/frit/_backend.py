@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,8 +14,10 @@ from torch._guards import TracingContext
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx import GraphModule, Node
 
+from ._complex import functional_complex_rules
 from ._decompositions import decompositions
-from ._ops import tensors_in
+from ._ops import KNOWN, RECURRENT, tensors_in
+from ._random import RANDOM_RULES
 from ._split import split
 
 aten = torch.ops.aten
@@ -31,6 +33,8 @@ def _without_dropout(
     return dropout_p == 0
 
 
+_RESIZING = [name[len("aten::") :] for name in sorted(KNOWN) if "upsample" in name and "backward" not in name]
+
 # Composite ops that Frit fuses best whole, and when to keep them: not if they are random or return a view.
 _KEPT_WHOLE: dict[Any, Callable[..., bool]] = {
     aten.cross_entropy_loss.default: _always,
@@ -41,8 +45,10 @@ _KEPT_WHOLE: dict[Any, Callable[..., bool]] = {
     aten.matmul.default: _always,
     aten.rms_norm.default: _always,
     aten.scaled_dot_product_attention.default: _without_dropout,
-    aten.upsample_bilinear2d.vec: _always,
-    aten.upsample_nearest2d.vec: _always,
+    **{getattr(aten, name).vec: _always for name in _RESIZING if hasattr(aten, name)},
+    **{
+        op: lambda *args: not args[6] or args[5] == 0 for op in RECURRENT if op._schema.name in KNOWN
+    },  # without dropout
 }
 
 
@@ -66,17 +72,39 @@ def _keep_ops_whole(module: GraphModule) -> contextlib.AbstractContextManager[No
     return _override_composite_implicit_decomp({op: rule(op, keeps) for op, keeps in _KEPT_WHOLE.items()})
 
 
-def _weights(module: GraphModule) -> set[Node]:
-    """The parameters and buffers that the graph does not change."""
+def _weights(module: GraphModule, static: Collection[int]) -> set[Node]:
+    """The inputs that stand for Dynamo's `static` ones, less those that the graph changes."""
     metadata = TracingContext.get().fw_metadata
     assert metadata is not None
-    inputs = module.graph.find_nodes(op="placeholder")
-    positions = metadata.static_input_indices
-    return {inputs[position] for position in positions if not metadata.input_info[position].mutates_data}
+    # An op with an effect, such as a check that can fail, adds a token in front of the inputs.
+    inputs = module.graph.find_nodes(op="placeholder")[len(metadata.tokens) :]
+    return {
+        node
+        for node, info in zip(inputs, metadata.input_info)
+        if getattr(node.meta["desc"], "idx", None) in static and not info.mutates_data
+    }
 
 
-def _compile(module: GraphModule, examples: Sequence[Any], freeze: bool = False) -> Callable[..., Any]:
-    return make_boxed_func(split(module, _weights(module) if freeze else ()).forward)
+def _static_inputs(module: GraphModule) -> set[int]:
+    """The positions of the parameters and buffers."""
+    inputs = enumerate(module.graph.find_nodes(op="placeholder"))
+    return {
+        place for place, node in inputs if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    }
+
+
+def _compile(
+    module: GraphModule, examples: Sequence[Any], fused_random: bool, static: Collection[int] = ()
+) -> Callable[..., Any]:
+    return make_boxed_func(split(module, _weights(module, static) if static else (), fused_random).forward)
+
+
+def _first_that_applies(*tables: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
+    def apply(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+        results = (table[op](*args, **kwargs) for table in tables if op in table)
+        return next((result for result in results if result is not NotImplemented), NotImplemented)
+
+    return {op: functools.partial(apply, op) for table in tables for op in table}
 
 
 def backend(
@@ -88,14 +116,17 @@ def backend(
 ) -> Callable[..., Any]:
     """`mode` tunes Inductor, and changes nothing here."""
     options = dict(options or {})
-    freeze = bool(options.pop("freeze", False))
+    static = _static_inputs(module) if options.pop("freeze", False) else ()
+    fused_random = bool(options.pop("fused_random", False))
     if options:
-        raise ValueError(f"Frit's only option is 'freeze', not {next(iter(options))!r}")
+        raise ValueError(f"Frit's options are 'freeze' and 'fused_random', not {next(iter(options))!r}")
     compiler = aot_autograd(
-        fw_compiler=_compile,
-        inference_compiler=functools.partial(_compile, freeze=freeze),
+        fw_compiler=functools.partial(_compile, fused_random=fused_random),
+        inference_compiler=functools.partial(_compile, fused_random=fused_random, static=static),
         partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions(),
+        decompositions=_first_that_applies(
+            functional_complex_rules(), {} if fused_random else RANDOM_RULES, decompositions()
+        ),
         keep_inference_input_mutations=True,
     )
     with _keep_ops_whole(module):

@@ -1,4 +1,4 @@
-"""frit.compile: one trace for each set of shapes, behind a dispatcher written in C++."""
+"""frit.compile: a trace for the first sizes and one for all others, behind a dispatcher written in C++."""
 
 import functools
 import inspect
@@ -6,16 +6,22 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from torch.utils import _pytree as pytree
 
-from ._core import Error, Launcher
-from ._launch import Frozen, Layout, make_launcher
+from ._core import Error, Graph, Launcher, describe_call, infer_outputs
+from ._launch import Frozen, Layout, dimension_order, make_launcher
 from ._ops import tensors_in
 from ._state import CONSTANTS, slots_of
-from ._trace import Source, Trace, Traceable
+from ._trace import Settings, Source, Trace, Traceable, trace_any_size
+from ._traced import Traced
+
+_MAX_KINDS = 256  # as many as the dispatcher keeps launchers
+_MAX_BRANCHES = 8  # traces for one kind of call. A function that needs more uses its sizes as plain numbers
 
 
 class Compiled(Traceable):
@@ -57,6 +63,48 @@ class _Methods(dict[Any, Compiled]):
         return _Methods, ()
 
 
+class _Recording:
+    """A trace as a graph, from which a launcher can be made for each set of sizes that its guards allow."""
+
+    def __init__(self, trace: Trace, result: Any, frozen: Frozen | None) -> None:
+        outputs, self._finish = _plan_result(trace, result)
+        for output in outputs:
+            trace.writer.output(output.value)
+        self._graph = Graph.parse(str(trace.writer))
+        self._layouts = [_layout(output.example) for output in outputs]
+        self._depends_on_data = trace.depends_on_data
+        self._frozen = frozen
+        self._extras = []
+        for extra in trace.extras:
+            if frozen and isinstance(extra, Source) and not extra.is_written:
+                frozen.bind(self._graph, extra.name, extra.real)
+            else:
+                self._extras.append(extra.real if isinstance(extra, Source) else extra)
+
+    def layouts_for(self, passed: list[torch.Tensor]) -> list[Layout] | None:
+        """None if the sizes break a guard."""
+        try:
+            types = infer_outputs(self._graph, [*passed, *self._extras])
+        except Error:
+            return None
+        if any(len(sizes) != len(layout.sizes) for layout, (_, sizes) in zip(self._layouts, types)):
+            return None
+        return [layout.resized(sizes) for layout, (_, sizes) in zip(self._layouts, types)]
+
+    def launcher(self, passed: list[torch.Tensor], layouts: list[Layout] | None = None) -> Launcher:
+        known = None if self._depends_on_data else layouts or self._layouts
+        return make_launcher(self._frozen, self._graph, passed, self._extras, known, self._finish)
+
+
+@dataclass
+class _Kind:
+    """The calls that differ only in their sizes."""
+
+    identities: list[Any]  # what the key names by address
+    recordings: list[_Recording] = field(default_factory=list)
+    attempts: int = 0
+
+
 class _Specializer:
     def __init__(self, function: Callable[..., Any], frozen: Frozen | None) -> None:
         self.watched: list[tuple[dict[str, Any], str]] = []
@@ -64,6 +112,7 @@ class _Specializer:
         self._frozen = frozen
         self._modules = weakref.WeakKeyDictionary[torch.nn.Module, None]()  # an ordered set
         self._loose: dict[int, torch.Tensor] = {}  # captured tensors that belong to no module
+        self._kinds: dict[Any, _Kind] = {}
 
     def _watch(self, trace: Trace) -> None:
         """A launcher holds the address of each captured tensor, which ops such as `resize_` change."""
@@ -80,24 +129,52 @@ class _Specializer:
         if torch._C._is_any_autocast_enabled():
             raise Error("frit.compile does not follow autocast; cast the weights, or use torch.compile")
         _check_arguments((args, kwargs))
-        trace, result = _trace(self._function, args, kwargs)
-        self._watch(trace)
-        extras = []
-        for extra in trace.extras:
-            if self._frozen and isinstance(extra, Source) and not extra.is_written:
-                self._frozen.bind(trace.graph, extra.name, extra.real)
+        passed = tensors_in(pytree.tree_leaves((args, kwargs)))
+        settings = Settings(
+            floats_vary=any(isinstance(leaf, float) for leaf in pytree.tree_leaves((args, kwargs)))
+        )
+        attempt = functools.partial(self._record, args, kwargs)
+        with compile_lock:
+            kind = self._kinds.get(self._describe(args, kwargs, passed)[0])
+            for recording in kind.recordings if kind else ():
+                if (layouts := recording.layouts_for(passed)) is not None:
+                    break
             else:
-                extras.append(extra.real if isinstance(extra, Source) else extra)
-        outputs, finish = _plan_result(trace, result)
-        for fake in outputs:
-            trace.graph.output(trace.value(fake))
-        passed = [source.real for source in trace.passed]
-        return make_launcher(self._frozen, trace.graph, passed, extras, list(map(_layout, outputs)), finish)
+                recording, layouts = self._record_anew(kind, attempt, settings), None
+                key, identities = self._describe(args, kwargs, passed)  # what is watched may have changed
+                self._kinds.setdefault(key, _Kind(identities))
+                if len(self._kinds) > _MAX_KINDS:
+                    del self._kinds[next(iter(self._kinds))]
+        return recording.launcher(passed, layouts)
+
+    def _describe(self, args: Any, kwargs: Any, passed: list[torch.Tensor]) -> tuple[Any, list[Any]]:
+        key, identities = describe_call(args, kwargs, self.watched)
+        orders = tuple(dimension_order(tensor.stride()) for tensor in passed)
+        return (key, orders, torch.get_default_dtype()), identities
+
+    def _record_anew(
+        self, kind: _Kind | None, attempt: Callable[[Settings], _Recording], settings: Settings
+    ) -> _Recording:
+        if kind is not None and kind.attempts < _MAX_BRANCHES:
+            kind.attempts += 1
+            try:
+                kind.recordings.append(trace_any_size(attempt, settings))
+                return kind.recordings[-1]
+            except Exception:  # if the call itself is wrong, the next attempt says so
+                recording = attempt(settings)
+                kind.attempts = _MAX_BRANCHES
+                return recording
+        return attempt(settings)
+
+    def _record(self, args: Any, kwargs: Any, settings: Settings) -> _Recording:
+        trace, result = _trace(self._function, args, kwargs, settings)
+        self._watch(trace)
+        return _Recording(trace, result, self._frozen)
 
 
 def _refuse_if_stale(frozen: Frozen) -> None:
     if frozen.is_stale():
-        raise Error("a frozen weight was changed in place, as by load_state_dict; call frit.compile again")
+        raise Error("a frozen weight was changed in place, as by an optimiser; call frit.compile again")
 
 
 def _check_arguments(value: Any) -> None:
@@ -111,15 +188,14 @@ def _check_arguments(value: Any) -> None:
         )
 
 
-def _trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Trace, Any]:
+def _trace(function: Callable[..., Any], args: Any, kwargs: Any, settings: Settings) -> tuple[Trace, Any]:
     """A module may set an attribute as it runs, so long as the next call does just the same."""
-    floats_vary = any(isinstance(leaf, float) for leaf in pytree.tree_leaves((args, kwargs)))
-    trace = Trace(function, floats_vary)
+    trace = Trace(function, settings)
     result = trace.run(args, kwargs)
     if name := trace.modules.changed_setting():
-        again = Trace(function, floats_vary)
+        again = Trace(function, settings)
         again.run(args, kwargs)
-        if again.modules.changed_setting() or str(again.graph) != str(trace.graph):
+        if again.modules.changed_setting() or str(again.writer) != str(trace.writer):
             raise Error(f"the module changes its attribute {name} from call to call; keep it in a buffer")
     return trace, result
 
@@ -130,18 +206,19 @@ def _layout(fake: torch.Tensor) -> Layout:
     return Layout(tuple(fake.shape), strides, fake.dtype, fake.device)
 
 
-def _plan_result(trace: Trace, result: Any) -> tuple[Sequence[torch.Tensor], Callable[..., Any] | None]:
+def _plan_result(trace: Trace, result: Any) -> tuple[Sequence[Traced], Callable[..., Any] | None]:
     """Returns the tensors that the graph must compute, and how a call makes its result from them."""
     leaves, structure = pytree.tree_flatten(result)
     for leaf in leaves:
         if not isinstance(leaf, (torch.Tensor, torch.device, *CONSTANTS)):
             raise Error(f"cannot return a {type(leaf).__name__}; return tensors in a tuple, list or dict")
     sources = [*trace.passed, *trace.captured.values()]
-    source_ids = [id(source.fake) for source in sources]
-    fakes = {id(leaf): leaf for leaf in leaves if isinstance(leaf, torch.Tensor)}
+    source_ids = [id(source.traced) for source in sources]
+    fakes = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Traced)}
     outputs = [fake for key, fake in fakes.items() if key not in source_ids]
     written = [position for position, source in enumerate(sources) if source.is_written]
-    if len(outputs) == 1 and result is outputs[0] and not written:
+    numbers = [position for position, output in enumerate(outputs) if output.is_number]
+    if len(outputs) == 1 and result is outputs[0] and not written and not numbers:
         return outputs, None
 
     # Each leaf is found in one list: the outputs, the constants, and if they are needed the inputs.
@@ -155,6 +232,8 @@ def _plan_result(trace: Trace, result: Any) -> tuple[Sequence[torch.Tensor], Cal
     )
 
     def finish(values: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for position in numbers:
+            values[position] = values[position].item()
         values += constants
         if needs_inputs:
             inputs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]

@@ -82,14 +82,24 @@ class FusionCompiler:
         self, graph: Graph, inputs: Sequence[_Argument] = (), outputs: Sequence[_SupportsDLPack] = ()
     ) -> CompiledFusion: ...
 
-def infer_outputs(graph: Graph) -> list[tuple[str, list[int]]]: ...
+def infer_outputs(graph: Graph, inputs: Sequence[_Argument] = ()) -> list[tuple[str, list[int]]]: ...
 def op_names() -> list[str]: ...
+def describe_call(
+    args: tuple[Any, ...], kwargs: dict[str, Any], watched: list[tuple[dict[str, Any], str]]
+) -> tuple[bytes, list[Any]]:
+    """A Dispatcher's key less the arguments' sizes and strides, and what it names by address."""
+
+class Samples:
+    """A few elements of each of some CPU tensors, as they were when it was added."""
+
+    def add(self, tensor: _SupportsDLPack) -> None: ...
+    def changed(self) -> bool: ...
 
 class Launcher:
     """Allocates the outputs, and launches `fusion` on a call's tensors followed by `extras`.
 
     The call returns `finish(outputs, args, kwargs)`, or without `finish` the only output. `gpu` is the index
-    of the CUDA device, or -1.
+    of the CUDA device, or -1. Without `allocators`, the fusion makes the outputs.
     """
 
     def __init__(
@@ -97,7 +107,7 @@ class Launcher:
         fusion: CompiledFusion,
         gpu: int,
         extras: list[Any],
-        allocators: Sequence[Callable[[], Any]],
+        allocators: Sequence[Callable[[], Any]] | None,
         finish: Callable[..., Any] | None,
     ) -> None: ...
 

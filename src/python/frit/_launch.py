@@ -11,9 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch._C._dynamo import guards
 
-from ._core import FusionCompiler, Graph, Launcher, get_or_compile
+from ._core import FusionCompiler, Graph, Launcher, Samples, get_or_compile
 
 _QUIET_SECONDS = 2.0
+
+
+def dimension_order(strides: Sequence[int]) -> tuple[int, ...]:
+    """From the outermost in memory to the innermost."""
+    return tuple(sorted(range(len(strides)), key=lambda dim: -strides[dim]))
 
 
 class Layout(NamedTuple):
@@ -21,6 +26,13 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
+
+    def resized(self, sizes: Sequence[int]) -> "Layout":
+        strides, step = [0] * len(sizes), 1
+        for dim in reversed(dimension_order(self.strides)):
+            strides[dim] = step
+            step *= max(sizes[dim], 1)
+        return self._replace(sizes=tuple(sizes), strides=tuple(strides))
 
     def allocator(self) -> Callable[[], torch.Tensor]:
         if self.device.type == "cpu":  # in less than half the time of torch.empty_strided
@@ -64,15 +76,19 @@ class Frozen:
     def __init__(self) -> None:
         self.compiler = FusionCompiler()
         self._versions: dict[int, tuple[torch.Tensor, int]] = {}
+        self._samples = Samples()
 
     def bind(self, graph: Graph, name: str, weight: torch.Tensor) -> None:
         graph.bind(name, weight)
+        self._samples.add(weight)
         if not weight.is_inference():  # a new dict, as other threads may be reading the old one
             self._versions = {id(weight): (weight, weight._version), **self._versions}
 
     def is_stale(self) -> bool:
-        """PyTorch counts no writes through `.data`, or to tensors made in inference mode."""
-        return any(weight._version != version for weight, version in self._versions.values())
+        """PyTorch does not count the writes of fused optimisers and batch norm, or those through `.data`."""
+        return self._samples.changed() or any(
+            weight._version != version for weight, version in self._versions.values()
+        )
 
 
 def make_launcher(
@@ -80,13 +96,14 @@ def make_launcher(
     graph: Graph,
     passed: Sequence[torch.Tensor],
     extras: list[Any],
-    outputs: Sequence[Layout],
+    outputs: Sequence[Layout] | None,
     finish: Callable[..., Any] | None,
 ) -> Launcher:
-    allocators = [layout.allocator() for layout in outputs]
+    """`outputs` is None if their sizes depend on data. They are then contiguous."""
+    allocators = [layout.allocator() for layout in outputs or ()]
     inputs = [*passed, *extras]
     examples = [allocate() for allocate in allocators]
     with progress("compiling"):
         fusion = (frozen.compiler.get_or_compile if frozen else get_or_compile)(graph, inputs, examples)
     gpu = next((item.get_device() for item in (*inputs, *examples) if isinstance(item, torch.Tensor)), -1)
-    return Launcher(fusion, gpu, extras, allocators, finish)
+    return Launcher(fusion, gpu, extras, None if outputs is None else allocators, finish)

@@ -1,38 +1,24 @@
 """Writes calls of ATen ops into a graph, and finds out which calls Frit takes."""
 
+import functools
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from ._core import Error, Graph, Value, infer_outputs, op_names
+from ._core import Error, Graph, infer_outputs, op_names
+from ._writer import DTYPES, Value, Writer, tensor_type
 
 KNOWN = frozenset(op_names())
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+RECURRENT = tuple(getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"))
+UNKNOWN_SIZE = -1  # what `infer_outputs` gives for a size that depends on data
 
-# The integers that stand for these in TorchScript IR.
-_DTYPE_CODES = {
-    torch.uint8: 0,
-    torch.int8: 1,
-    torch.int16: 2,
-    torch.int32: 3,
-    torch.int64: 4,
-    torch.float16: 5,
-    torch.float32: 6,
-    torch.float64: 7,
-    torch.bool: 11,
-    torch.bfloat16: 15,
-}
-_CODES: dict[object, int] = {
-    **_DTYPE_CODES,  # type: ignore[dict-item]
-    torch.strided: 0,
-    torch.contiguous_format: 0,
-    torch.preserve_format: 1,
-    torch.channels_last: 2,
-    torch.channels_last_3d: 3,
-}
+# What stands in for a size that depends on data, when asking whether Frit takes an op. Sizes of 0 and 1 are
+# special to many ops, and this one has many factors.
+_TYPICAL_SIZE = 240
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -41,9 +27,19 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
+def items_of(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, list | tuple) else [result]
+
+
 def example(number: Any) -> Any:
-    """The value that a symbolic number had when it was traced. Asking adds no guard."""
-    return number.node.hint if isinstance(number, SYMBOLIC) else number
+    """The value that a symbolic number had when it was traced, or a likely one. Asking adds no guard."""
+    if not isinstance(number, SYMBOLIC):
+        return number
+    node = number.node
+    if node.hint is not None:
+        return node.hint
+    known = node.expr.xreplace(node.shape_env.backed_var_to_val)
+    return node.pytype(known.xreplace(dict.fromkeys(known.free_symbols, _TYPICAL_SIZE)))
 
 
 def type_of(tensor: torch.Tensor) -> tuple[str, list[int]]:
@@ -51,7 +47,7 @@ def type_of(tensor: torch.Tensor) -> tuple[str, list[int]]:
 
 
 def check_tensor(tensor: torch.Tensor) -> None:
-    if tensor.dtype not in _DTYPE_CODES:
+    if tensor.dtype not in DTYPES:
         raise Error(f"the dtype {tensor.dtype} is not supported")
     if tensor.device.type not in ("cpu", "cuda"):
         raise Error(f"the device {tensor.device} is not supported")
@@ -61,44 +57,66 @@ def check_tensor(tensor: torch.Tensor) -> None:
         raise Error("a negated view or a tensor without memory is not supported")
 
 
+def arguments_of(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Every parameter's value, by name and in order."""
+    return {
+        parameter.name: args[position]
+        if position < len(args)
+        else kwargs.get(parameter.name, parameter.default_value)
+        for position, parameter in enumerate(op._schema.arguments)
+    }
+
+
+def is_random(op: OpOverload, arguments: Mapping[str, Any]) -> bool:
+    """Attention, recurrences and dropout are random only if they drop something."""
+    is_off = any(
+        arguments.get(name, 1) in (0, False) for name in ("dropout_p", "dropout", "train", "training")
+    )
+    return torch.Tag.nondeterministic_seeded in op.tags and not is_off
+
+
+def fills_storage(tensor: torch.Tensor) -> bool:
+    return bool(example(tensor.untyped_storage().nbytes()) == example(tensor.numel()) * tensor.element_size())
+
+
 def _operand(argument: Any, find: Callable[[Any], Any]) -> Any:
     if isinstance(argument, list | tuple):
         return [_operand(item, find) for item in argument]
-    if isinstance(argument, torch.dtype | torch.layout | torch.memory_format):
-        if argument not in _CODES:
-            raise Error(f"{argument} is not supported")
-        return _CODES[argument]
-    if isinstance(argument, torch.device):
-        return str(argument)
     return (
         find(argument) if isinstance(argument, (torch.Tensor, torch.fx.Node, float, *SYMBOLIC)) else argument
     )
 
 
 def add_call(
-    graph: Graph,
+    writer: Writer,
     op: OpOverload,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     result: Any,
     find: Callable[[Any], Any],
 ) -> list[Value]:
-    """Returns a Value for each item of `result`. `find` gives the operand for a tensor, node or float."""
-    operands = []
-    for position, parameter in enumerate(op._schema.arguments):
-        given = (
-            args[position] if position < len(args) else kwargs.get(parameter.name, parameter.default_value)
-        )
-        # The text has no overload names, so these would be taken for other overloads.
-        if parameter.is_out or op is torch.ops.aten.view.dtype:
-            raise Error(f"{op} is not supported")
-        if parameter.name == "pin_memory" and given:
-            raise Error("pinned memory is not supported")
-        operands.append(_operand(given, find))
-    values = graph.call(op._schema.name, *operands, results=len(op._schema.returns))
-    if len(values) == 1 and isinstance(result, list | tuple):
-        return graph.call("prim::ListUnpack", values[0], results=len(result))
-    return values
+    """Returns a Value for each item of `result`. `find` gives the operand for a tensor, node or number."""
+    # The text has no overload names, so these would be taken for other overloads.
+    if op is torch.ops.aten.view.dtype or any(parameter.is_out for parameter in op._schema.arguments):
+        raise Error(f"{op} is not supported")
+    arguments = arguments_of(op, args, kwargs)
+    if arguments.get("pin_memory"):
+        raise Error("pinned memory is not supported")
+    operands = [_operand(argument, find) for argument in arguments.values()]
+    is_list = len(op._schema.returns) == 1 and isinstance(result, list | tuple)
+    types = ["Tensor[]"] if is_list else ["Tensor"] * len(op._schema.returns)
+    values = writer.call(op._schema.name, *operands, types=types)
+    return writer.call("prim::ListUnpack", values[0], types=["Tensor"] * len(result)) if is_list else values
+
+
+@functools.lru_cache(maxsize=1024)  # layers repeat
+def _inferred(text: str) -> list[tuple[str, list[int]]]:
+    return infer_outputs(Graph.parse(text))
+
+
+def _agree(inferred: tuple[str, list[int]], expected: tuple[str, list[int]]) -> bool:
+    sizes = [known if size == UNKNOWN_SIZE else size for size, known in zip(inferred[1], expected[1])]
+    return (inferred[0], sizes, len(inferred[1])) == (*expected, len(expected[1]))
 
 
 def refusal(
@@ -114,27 +132,28 @@ def refusal(
         is_test = any(tensor.dtype == torch.bool for tensor in tensors_in(result))
         if is_test and not all(tensor.is_floating_point() for tensor in tensors_in(args)):
             return f"{op}: comparing integers with a float needs float32 as the default dtype"
-    graph = Graph()
+    writer = Writer()
     inputs: list[Value] = []
 
     def declare(argument: Any) -> Any:
-        if free_unbacked_symbols(argument):
-            raise Error("a size depends on data")
         if not isinstance(argument, torch.Tensor):
             return example(argument)
         check_tensor(argument)
-        inputs.append(graph.input(f"input{len(inputs)}", *type_of(argument)))
+        type = tensor_type(argument.dtype, type_of(argument)[1], device=argument.device.type)
+        inputs.append(writer.input(f"input{len(inputs)}", type))
         return inputs[-1]
 
     try:
-        values = add_call(graph, op, args, kwargs, result, declare)
+        values = add_call(writer, op, args, kwargs, result, declare)
         expected = []
-        for position, item in enumerate(result if isinstance(result, list | tuple) else [result]):
+        for position, item in enumerate(items_of(result)):
             if isinstance(item, torch.Tensor) and position not in unused:
                 declare(item)
-                graph.output(values[position])
+                writer.output(values[position])
                 expected.append(type_of(item))
-        inferred = infer_outputs(graph)
+        inferred = _inferred(str(writer))
     except Error as error:
-        return str(error)
-    return None if inferred == expected else f"{op}: Frit would return {inferred}, and PyTorch {expected}"
+        return re.sub(r" \(line \d+\)", "", str(error))
+    if len(inferred) == len(expected) and all(map(_agree, inferred, expected)):
+        return None
+    return f"{op}: Frit would return {inferred}, and PyTorch {expected}"

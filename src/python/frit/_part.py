@@ -8,11 +8,13 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
 from ._core import Dispatcher, Error, Graph, Launcher
-from ._launch import Frozen, Layout, make_launcher
-from ._ops import add_call, check_tensor
+from ._launch import Frozen, Layout, dimension_order, make_launcher
+from ._ops import add_call, check_tensor, example
+from ._writer import Writer
 
 
 def symbols_of(outputs: Sequence[Node]) -> list[Any]:
@@ -26,7 +28,8 @@ def symbols_of(outputs: Sequence[Node]) -> list[Any]:
 class Part:
     """Takes the values of `inputs` and then of `symbols`. Returns a lone output bare, and others in a list.
 
-    Sizes are `int` inputs of the graph, so one fusion serves every shape.
+    Sizes are `int` inputs of the graph, so one fusion serves every shape. `symbols` is None if the sizes of
+    the outputs depend on data.
     """
 
     def __init__(
@@ -34,7 +37,7 @@ class Part:
         inputs: Sequence[Node],
         body: Sequence[Node],
         outputs: Sequence[Node],
-        symbols: Sequence[Any],
+        symbols: Sequence[Any] | None,
         frozen: Collection[Node],
     ) -> None:
         self.__name__ = "frit_part"  # for FX's printer
@@ -79,36 +82,82 @@ class Part:
         latest = self._latest
         if latest is None or latest[0] != key:
             latest = self._latest = key, self._write_graph(inputs)
-        bindings = {symbol: sympy.Integer(size) for symbol, size in zip(self._symbols, sizes)}
-        evaluate = functools.cache(lambda expression: int(expression.xreplace(bindings)))
-        layouts = [_layout(node.meta["val"], evaluate) for node in self._outputs]
-        finish = None if len(layouts) == 1 else lambda outputs, args, kwargs: outputs
+        if self._symbols is not None:
+            evaluate = evaluator(self._symbols, sizes)
+            layouts = [layout_of(node.meta["val"], evaluate) for node in self._outputs]
+            finish = None if len(layouts) == 1 else lambda outputs, args, kwargs: outputs
+        else:
+            layouts, finish = None, self._lay_out
         return make_launcher(self._frozen, latest[1], passed, numbers, layouts, finish)
+
+    def _lay_out(self, outputs: list[torch.Tensor], args: Any, kwargs: Any) -> Any:
+        """Eager ops may count on PyTorch's order of dimensions in memory, as `nonzero` has columns first."""
+        for position, node in enumerate(self._outputs):
+            order = dimension_order([example(stride) for stride in node.meta["val"].stride()])
+            if order != tuple(sorted(order)):
+                laid_out = torch.empty_permuted(
+                    outputs[position].shape,
+                    order,
+                    dtype=outputs[position].dtype,
+                    device=outputs[position].device,
+                )
+                outputs[position] = laid_out.copy_(outputs[position])
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def _write_graph(self, inputs: Sequence[Any]) -> Graph:
         """The graph takes the tensors first, and then the numbers."""
-        graph = Graph()
+        writer = Writer()
         values: dict[Node, Any] = {}
-        for node, argument, is_pinned in zip(self._inputs, inputs, self._pinned):
-            if isinstance(argument, torch.Tensor):
-                values[node] = graph.input(node.name)
-                if is_pinned and self._frozen:
-                    self._frozen.bind(graph, node.name, argument)
-        declare = {bool: graph.bool_input, int: graph.int_input, float: graph.float_input}
-        for node, argument in zip(self._inputs, inputs):
-            if node not in values:
-                values[node] = declare[type(argument)](node.name)
+        for node, argument in sorted(
+            zip(self._inputs, inputs), key=lambda pair: not isinstance(pair[1], torch.Tensor)
+        ):
+            values[node] = writer.input(
+                node.name, "Tensor" if isinstance(argument, torch.Tensor) else type(argument).__name__
+            )
         for node in self._body:
             op: Any = node.target
             if op is operator.getitem:
                 values[node] = values[node.all_input_nodes[0]][node.args[1]]
-                continue
-            result = node.meta["val"]
-            results = add_call(graph, op, node.args, node.kwargs, result, lambda item: values.get(item, item))
-            values[node] = results if isinstance(result, list | tuple) else results[0]
+            elif only_restrides(node):
+                values[node] = values[node.all_input_nodes[0]]
+            else:
+                result = node.meta["val"]
+                results = add_call(
+                    writer, op, node.args, node.kwargs, result, lambda item: values.get(item, item)
+                )
+                values[node] = results if isinstance(result, list | tuple) else results[0]
         for node in self._outputs:
-            graph.output(values[node])
+            writer.output(values[node])
+        graph = Graph.parse(str(writer))
+        for node, argument, is_pinned in zip(self._inputs, inputs, self._pinned):
+            if is_pinned and self._frozen:
+                self._frozen.bind(graph, node.name, argument)
         return graph
+
+
+def erase_if_unused(node: Node) -> None:
+    """With whatever only it used."""
+    pending = [node]
+    while pending:
+        if (
+            not (each := pending.pop()).users
+            and not each._erased
+            and each.op == "call_function"
+            and not each.is_impure()
+        ):
+            pending += each.all_input_nodes
+            each.graph.erase_node(each)
+
+
+def only_restrides(node: Node) -> bool:
+    """Whether it is an `as_strided` that changes nothing but the strides of dimensions of size 1."""
+    if node.target is not torch.ops.aten.as_strided.default:
+        return False
+    old, new = node.all_input_nodes[0].meta["val"], node.meta["val"]
+    same = [old.dim() == new.dim(), old.storage_offset() == new.storage_offset()]
+    for size, new_size, stride, new_stride in zip(old.shape, new.shape, old.stride(), new.stride()):
+        same += [size == new_size, statically_known_true(size == 1) or stride == new_stride]
+    return all(map(statically_known_true, same))
 
 
 def _is_plain(argument: Any) -> bool:
@@ -120,7 +169,12 @@ def _is_plain(argument: Any) -> bool:
     return True
 
 
-def _layout(fake: torch.Tensor, evaluate: Callable[[Any], int]) -> Layout:
+def evaluator(symbols: Sequence[Any], sizes: Sequence[int]) -> Callable[[Any], int]:
+    bindings = {symbol: sympy.Integer(size) for symbol, size in zip(symbols, sizes)}
+    return functools.cache(lambda expression: int(expression.xreplace(bindings)))
+
+
+def layout_of(fake: torch.Tensor, evaluate: Callable[[Any], int]) -> Layout:
     def concrete(numbers: Sequence[Any]) -> tuple[int, ...]:
         return tuple(evaluate(n.node.expr) if isinstance(n, torch.SymInt) else n for n in numbers)
 

@@ -10,16 +10,21 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from ._ops import refusal, tensors_in
-from ._part import Part, symbols_of
+from ._ops import fills_storage, refusal, tensors_in
+from ._part import Part, erase_if_unused, only_restrides, symbols_of
+from ._random import Blank, detach_draws, draws
 
 aten = torch.ops.aten
 
 FALLBACKS: dict[str, str] = {}
+
+_STRIDED = (aten.as_strided, aten.as_strided_scatter)
+# The operands of control flow that are graphs run on Frit. Python only chooses between them.
+_CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "map_impl", "scan")
 
 
 def _producer(node: Node) -> Node:
@@ -35,13 +40,35 @@ def _devices(node: Node) -> set[torch.device]:
     }
 
 
+def _shows_more_storage(node: Node) -> bool:
+    """Scattering into a view keeps what was round the view, where `as_strided` or the caller can find it."""
+
+    def is_scatter(each: Node) -> bool:
+        return isinstance(each.target, OpOverload) and each.target.overloadpacket.__name__.endswith(
+            "_scatter"
+        )
+
+    pending = [node] if is_scatter(node) and not fills_storage(node.all_input_nodes[0].meta["val"]) else []
+    while pending:
+        for user in (holder := pending.pop()).users:
+            if user.op == "output" or getattr(user.target, "overloadpacket", None) in _STRIDED:
+                return True
+            if getattr(_producer(user).target, "is_view", False) or (
+                is_scatter(user) and user.args[0] is holder
+            ):
+                pending.append(user)
+    return False
+
+
 def _objection(node: Node, op: OpOverload) -> str | None:
     if "val" not in node.meta or any("val" not in source.meta for source in node.all_input_nodes):
         return "its types are unknown"
     if len(_devices(node)) != 1:
         return "its tensors are on different devices"
-    if op.overloadpacket in (aten.as_strided, aten.as_strided_scatter):
+    if op.overloadpacket in _STRIDED and not only_restrides(node):
         return "it depends on how its operand is stored"
+    if _shows_more_storage(node):
+        return "its result shares a storage with elements that Frit would not keep"
     if op._schema.is_mutable and op is not aten.copy_.default:
         return "it works in place"
     result = node.meta["val"]
@@ -52,10 +79,17 @@ def _objection(node: Node, op: OpOverload) -> str | None:
     return refusal(op, args, kwargs, result, unused)
 
 
-def _is_accepted(node: Node) -> bool:
+def _is_accepted(node: Node, fused_random: bool) -> bool:
     op = node.target
     if node.op != "call_function" or (op is not operator.getitem and not tensors_in(node.meta.get("val"))):
         return False  # no work on tensors: inputs, and arithmetic on sizes
+    if isinstance(op, Blank) or (isinstance(op, HigherOrderOperator) and op.name() in _CONTROL_FLOW):
+        return False
+    if draws(node) and not (fused_random and isinstance(op, OpOverload)):
+        operands = [source for source in node.all_input_nodes if tensors_in(source.meta.get("val"))]
+        if not all(isinstance(source.target, Blank) or source.op == "placeholder" for source in operands):
+            FALLBACKS[str(op)] = "it gives eager's random numbers; the option fused_random gives others"
+        return False
     reason = _objection(node, op) if isinstance(op, OpOverload) else "it is not an ATen op"
     if reason is not None and op is not operator.getitem:
         FALLBACKS[str(op)] = reason
@@ -65,8 +99,9 @@ def _is_accepted(node: Node) -> bool:
 class _Splitter:
     """Gives each node a phase. Frit's ops have odd phases and eager's even ones, which then run in order."""
 
-    def __init__(self, module: GraphModule, frozen: Collection[Node]) -> None:
+    def __init__(self, module: GraphModule, frozen: Collection[Node], fused_random: bool) -> None:
         self.graph = torch.fx.Graph()
+        self._fused_random = fused_random
         self._frozen = frozen
         self._views: set[Node] = set()
         self._phases: dict[Node, int] = {}
@@ -97,7 +132,7 @@ class _Splitter:
                 phase = self._phases[producer]
                 if producer in self._views:
                     self._views.add(node)
-            elif not _is_accepted(node):
+            elif not _is_accepted(node, self._fused_random):
                 phase = eager = max(eager, phase + phase % 2)
             elif node.target.is_view:
                 self._views.add(node)
@@ -151,10 +186,12 @@ class _Splitter:
             for each in self._with_views(node, body):
                 inputs.update({source: None for source in each.all_input_nodes if source not in body})
                 body[each] = None
+        arguments = list(map(self._copy, inputs))
         symbols = symbols_of(outputs)
-        part = Part(list(inputs), list(body), outputs, symbols, self._frozen)
-        arguments = (*map(self._copy, inputs), *(self._symbols[symbol] for symbol in symbols))
-        call = self.graph.call_function(part, arguments)
+        are_known = all(symbol in self._symbols for symbol in symbols)
+        part = Part(list(inputs), list(body), outputs, symbols if are_known else None, self._frozen)
+        arguments += [self._symbols[symbol] for symbol in symbols if are_known]
+        call = self.graph.call_function(part, tuple(arguments))
         for position, node in enumerate(outputs):
             is_alone = len(outputs) == 1
             self._copies[node] = (
@@ -164,8 +201,23 @@ class _Splitter:
             self._copies[node] = self._copy(node.all_input_nodes[0])
 
 
-def split(module: GraphModule, frozen: Collection[Node]) -> GraphModule:
+def _cancel_complex(graph: torch.fx.Graph) -> None:
+    """See `_complex.py`."""
+    for node in graph.find_nodes(op="call_function", target=aten.view_as_real.default):
+        if (source := node.all_input_nodes[0]).target is aten.view_as_complex.default:
+            node.replace_all_uses_with(source.all_input_nodes[0])
+            erase_if_unused(node)
+
+
+def split(module: GraphModule, frozen: Collection[Node], fused_random: bool) -> GraphModule:
     """`frozen` are the inputs to bind as constants."""
     for node in module.graph.find_nodes(op="get_attr"):
-        node.meta.setdefault("val", operator.attrgetter(node.target)(module))
-    return GraphModule(module, _Splitter(module, frozen).graph)
+        value = operator.attrgetter(node.target)(module)
+        if not isinstance(value, GraphModule):
+            node.meta.setdefault("val", value)
+        elif any(getattr(user.target, "__name__", "") in _CONTROL_FLOW for user in node.users):
+            setattr(module, node.target, split(value, (), fused_random))
+    _cancel_complex(module.graph)
+    if not fused_random:
+        detach_draws(module.graph)
+    return GraphModule(module, _Splitter(module, frozen, fused_random).graph)

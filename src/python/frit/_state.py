@@ -6,14 +6,16 @@ import enum
 import itertools
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn import Module
+from torch.utils import _pytree as pytree
 
 from ._core import Error
+from ._ops import SYMBOLIC, example
 
 # What the dispatcher can compare by value, or by identity without being misled.
 CONSTANTS = (bool, int, float, str, type(None), torch.dtype, enum.Enum)
@@ -91,6 +93,14 @@ def _holds_fakes(value: Any) -> bool:
     return any(isinstance(part, FakeTensor) for part in _walk(value))
 
 
+def _forget_symbols(state: dict[str, Any]) -> None:
+    """A module that noted a size keeps the example's."""
+    for name, value in state.items():
+        if name not in _BOOKKEEPING and any(isinstance(part, SYMBOLIC) for part in _walk(value)):
+            is_shape = isinstance(value, torch.Size)
+            state[name] = torch.Size(map(example, value)) if is_shape else pytree.tree_map(example, value)
+
+
 class Modules:
     """The modules that a trace meets. Those that the function makes for itself are forgotten."""
 
@@ -115,8 +125,11 @@ class Modules:
         return None
 
     @contextlib.contextmanager
-    def watch(self) -> Iterator[None]:
-        """Meets each module that is called. Refuses one that stores a tensor, as later calls would not."""
+    def watch(self, may_replace: Callable[[Any], bool]) -> Iterator[None]:
+        """Meets each module that is called, and undoes its stores of traced tensors.
+
+        Later calls would not store, so that is an error unless `may_replace` the attribute's old value.
+        """
         thread = threading.get_ident()
 
         def hook(module: Module, args: Any) -> None:
@@ -130,7 +143,10 @@ class Modules:
         finally:
             for module, (snapshot, _) in self._before.items():
                 state = {**module._parameters, **module._buffers, **vars(module)}
-                stored += [name for name in state if _holds_fakes(state[name])]
+                changed = [name for name in state if _holds_fakes(state[name])]
                 snapshot.undo_stores()
+                state = {**module._parameters, **module._buffers, **vars(module)}
+                stored += [name for name in changed if not may_replace(state.get(name))]
+                _forget_symbols(vars(module))
         if stored:
             raise Error(f"the module assigns to its attribute {stored[0]}; update a tensor in place instead")
