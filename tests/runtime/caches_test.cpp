@@ -147,7 +147,8 @@ TEST_CASE("a check that fails in the last thread's share reaches the caller, and
   const Value total = graph.call("aten::sum", {graph.call("aten::floor_divide", {x, x})});
   graph.output(x + total);
   const int64_t size = 1 << 20;
-  const Tensor divisors = ramp({size}, DType::Int32, 1 - size), out = ramp({size}, DType::Int32, 7, 0);
+  const Tensor divisors = ramp({size}, DType::Int32, 1, 0), out = ramp({size}, DType::Int32, 7, 0);
+  divisors.data<int32_t>()[size - 1] = 0;
   const auto fusion = getOrCompile(graph, {divisors});
   CHECK_THROWS_WITH_AS(fusion->launch({divisors}, {out}), doctest::Contains("zero"), Error);
   CHECK(valuesOf(out) == std::vector<double>(size, 7));
