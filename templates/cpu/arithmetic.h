@@ -94,39 +94,17 @@ FRIT_INLINE V shiftRight(V x, V count) {
   return x >> select(bitsOf(count) > last, splat<V>(last), count);
 }
 
-// Sets `result` by the single or double form of an AVX instruction.
-#if FRIT_AVX
-#define FRIT_FLOAT_ASM(instruction, operands, result, ...)        \
-  if constexpr (kIsSingle<V>) {                                   \
-    asm(instruction "ps " operands : "=v"(result) : __VA_ARGS__); \
-  } else {                                                        \
-    asm(instruction "pd " operands : "=v"(result) : __VA_ARGS__); \
-  }
-#else
-#define FRIT_FLOAT_ASM(...)  // clang checks operands even in a discarded branch.
-#endif
-
-/// One instruction on x86. A NaN in x is kept, and one in the limit is ignored.
+/// A NaN in x is kept, and one in the limit is ignored.
 template <class V>
 FRIT_INLINE V atMost(V x, V limit) {
-  if constexpr (FRIT_AVX && kIsFloat<V> && sizeof(V) >= 16) {
-    V result;
-    FRIT_FLOAT_ASM("vmin", "%1, %2, %0", result, "v"(x), "v"(limit))
-    return result;
-  } else {
-    return limit < x ? limit : x;
-  }
+  if constexpr (kIsFloat<V> && sizeof(V) >= 16) return Isa::atMost(x, limit);
+  return limit < x ? limit : x;
 }
 
 template <class V>
 FRIT_INLINE V atLeast(V x, V limit) {
-  if constexpr (FRIT_AVX && kIsFloat<V> && sizeof(V) >= 16) {
-    V result;
-    FRIT_FLOAT_ASM("vmax", "%1, %2, %0", result, "v"(x), "v"(limit))
-    return result;
-  } else {
-    return x < limit ? limit : x;
-  }
+  if constexpr (kIsFloat<V> && sizeof(V) >= 16) return Isa::atLeast(x, limit);
+  return x < limit ? limit : x;
 }
 
 /// x, but NaN (all bits set) where `other` is NaN. Free when `other` is a constant.
@@ -136,10 +114,8 @@ FRIT_INLINE V withNanOf(V x, V other) {
     return x;
   } else if constexpr (kLanes<V> == 1) {
     return other != other ? fromBits<V>(-1) : x;
-  } else if constexpr (FRIT_AVX == 512) {
-    return other == other ? x : V(Signed<V>{} - 1);
   } else {
-    return V(Signed<V>(x) | Signed<V>(other != other));
+    return Isa::withNanOf(x, other);
   }
 }
 
@@ -154,11 +130,7 @@ FRIT_INLINE V max(V a, V b) {
   return withNanOf(atLeast(a, b), b);
 }
 
-#if FRIT_AVX || defined(__ARM_FEATURE_FMA)
-constexpr bool kHasFma = true;
-#else
-constexpr bool kHasFma = false;
-#endif
+constexpr bool kHasFma = Isa::kHasFma;
 
 /// a * b + c, rounded once if kHasFma and twice if not.
 template <class V>
@@ -166,16 +138,7 @@ FRIT_INLINE V fma(V a, V b, V c) {
   // clang-format off
   if constexpr (!kIsFloat<V>) return add(mul(a, b), c);
   else if constexpr (!kHasFma) return a * b + c;
-#if FRIT_AVX == 512
-  else if constexpr (sizeof(V) == 64 && kIsSingle<V>) return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
-  else if constexpr (sizeof(V) == 64) return __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4);
-#endif
-#if FRIT_AVX
-  else if constexpr (sizeof(V) == 32 && kIsSingle<V>) return __builtin_ia32_vfmaddps256(a, b, c);
-  else if constexpr (sizeof(V) == 32) return __builtin_ia32_vfmaddpd256(a, b, c);
-  else if constexpr (sizeof(V) == 16 && kIsSingle<V>) return __builtin_ia32_vfmaddps(a, b, c);
-  else if constexpr (sizeof(V) == 16) return __builtin_ia32_vfmaddpd(a, b, c);
-#endif
+  else if constexpr (Isa::kHasFloatOps && sizeof(V) >= 16) return Isa::fma(a, b, c);
   else if constexpr (kIsSingle<V>) return eachLane([](auto... x) { return __builtin_fmaf(x...); }, a, b, c);
   else return eachLane([](auto... x) { return __builtin_fma(x...); }, a, b, c);
   // clang-format on
@@ -183,10 +146,8 @@ FRIT_INLINE V fma(V a, V b, V c) {
 
 template <class V>
 FRIT_INLINE V sqrt(V x) {
-  if constexpr (FRIT_AVX && sizeof(V) >= 16) {
-    V result;
-    FRIT_FLOAT_ASM("vsqrt", "%1, %0", result, FRIT_SOURCE(x))
-    return result;
+  if constexpr (Isa::kHasFloatOps && sizeof(V) >= 16) {
+    return Isa::sqrt(x);
   } else if constexpr (kIsSingle<V>) {
     return eachLane([](f32 lane) { return __builtin_sqrtf(lane); }, x);
   } else {
@@ -199,14 +160,8 @@ enum Rounding { kToEven = 8, kDown, kUp, kToZero };
 
 template <Rounding Mode, class V>
 FRIT_INLINE V roundTo(V x) {
-  if constexpr (FRIT_AVX == 512 && sizeof(V) >= 16) {
-    V result;
-    FRIT_FLOAT_ASM("vrndscale", "%2, %1, %0", result, "v"(x), "n"(int(Mode)))
-    return result;
-  } else if constexpr (FRIT_AVX && sizeof(V) >= 16) {
-    V result;
-    FRIT_FLOAT_ASM("vround", "%2, %1, %0", result, "v"(x), "n"(int(Mode)))
-    return result;
+  if constexpr (Isa::kHasFloatOps && sizeof(V) >= 16) {
+    return Isa::round<Mode>(x);
   } else {
     constexpr Lane<V> integral = kIsSingle<V> ? 0x1p23f : 0x1p52f;  // From here on there are no fractions.
     V size = abs(x);
@@ -230,55 +185,37 @@ template <class V>
 FRIT_INLINE V fromHalf(vec<u16, kLanes<V>> half) {
   if constexpr (kLanes<V> == 1) {
     return fromHalf<vec<f32, 4>>(vec<u16, 4>{half})[0];
+  } else if constexpr (Isa::kHasHalves) {
+    return Isa::fromHalf<V>(half);
   } else {
-#if FRIT_AVX
-    V result;
-    asm("vcvtph2ps %1, %0" : "=v"(result) : "v"(padded(half)));
-    return result;
-#else
     auto bits = resize<Unsigned<V>>(half);
     V size = V((bits & 0x7fff) << 13) * 0x1p112f;
     return V(bitsOf(size) | (Unsigned<V>(size > 65504.f) & 0x7f800000) | (bits & 0x8000) << 16);
-#endif
   }
 }
 
-/// The bits of x as an f16. Only AVX rounds here; elsewhere x must be representable.
+/// The bits of x as an f16. Unless the instruction set has halves, x must be representable.
 template <class V>
 FRIT_INLINE vec<u16, kLanes<V>> toHalf(V x) {
   using Half = vec<u16, kLanes<V>>;
   if constexpr (kLanes<V> == 1) {
     return toHalf(vec<f32, 4>{x})[0];
+  } else if constexpr (Isa::kHasHalves) {
+    return Isa::toHalf<Half>(x);
   } else {
-#if FRIT_AVX
-    decltype(padded(Half{})) result;
-    asm("vcvtps2ph $8, %1, %0" : "=v"(result) : "v"(x));
-    return part<Half>(result);
-#else
     return resize<Half>((bitsOf(x * 0x1p-112f) >> 13 & 0x7fff) | (bitsOf(x) >> 16 & 0x8000));
-#endif
   }
 }
 
 /// Rounds (ties to even) or wraps x to a value that the element type E can hold.
 template <class E, class V>
 FRIT_INLINE V narrow(V x) {
-  if constexpr (__is_same(E, bf16)) {
-    auto bits = bitsOf(x);
-    auto rounded = bits + 0x7fff + (bits >> 16 & 1);
-    if constexpr (FRIT_AVX == 512 && sizeof(V) >= 16) {  // Masks save three instructions.
-      u16 odd, ordered;
-      auto half = splat<Unsigned<V>>(0x7fff);
-      asm("vptestmd %2, %1, %0" : "=k"(odd) : "v"(bits), "v"(splat<Unsigned<V>>(0x10000)));
-      asm("vpblendmd %2, %1, %0%{%3%}" : "=v"(half) : "v"(half), "v"(half + 1), "Yk"(odd));
-      asm("vcmpordps %1, %1, %0" : "=k"(ordered) : "v"(x));
-      rounded = splat<Unsigned<V>>(-1);
-      asm("vpaddd %2, %1, %0%{%3%}" : "+v"(rounded) : "v"(bits), "v"(half), "Yk"(ordered));
-    } else {
-      rounded = bitsOf(withNanOf(FRIT_BITS(V, rounded), x));
-    }
-    return FRIT_BITS(V, rounded & 0xffff0000);
-  } else if constexpr (__is_same(E, f16) && FRIT_AVX) {
+  if constexpr (__is_same(E, bf16) && sizeof(V) >= 16) {
+    return V(Isa::roundToBf16(x) & 0xffff0000);
+  } else if constexpr (__is_same(E, bf16)) {
+    const auto rounded = bitsOf(x) + 0x7fff + (bitsOf(x) >> 16 & 1);
+    return FRIT_BITS(V, bitsOf(withNanOf(FRIT_BITS(V, rounded), x)) & 0xffff0000);
+  } else if constexpr (__is_same(E, f16) && Isa::kHasHalves) {
     return fromHalf<V>(toHalf(x));
   } else if constexpr (__is_same(E, f16)) {
     // Adding a number 2^13 times as large drops the 13 bits that f16 lacks.

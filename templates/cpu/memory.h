@@ -13,11 +13,7 @@ template <> struct StorageOf<b8> { using type = u8; };
 
 /// As many elements as V has lanes, as they lie in memory.
 template <class E, class V> using Stored = vec<typename StorageOf<E>::type, kLanes<V>>;
-
-template <class T> struct [[gnu::packed, gnu::may_alias]] Unaligned { T value; };
-  // clang-format on
-
-#define FRIT_AT(T, address) (((Unaligned<T>*)(address))->value)
+// clang-format on
 
 template <class V, class E>
 FRIT_INLINE V decode(Stored<E, V> stored) {
@@ -64,24 +60,14 @@ FRIT_INLINE void store(E* p, V x) {
 /// Bypasses the caches where p is aligned. Other threads are sure to see the result only after `fence`.
 template <class E, class V>
 FRIT_INLINE void storeStreaming(E* p, V x) {
-#ifdef __x86_64__
   using S = Stored<E, V>;
   if constexpr (sizeof(S) >= 16) {
-    if (u64(p) % sizeof(S) == 0) {
-      if constexpr (FRIT_AVX != 0) asm("vmovntps %1, %0" : "=m"(FRIT_AT(S, p)) : "v"(encode<E>(x)));
-      if constexpr (FRIT_AVX == 0) asm("movntps %1, %0" : "=m"(FRIT_AT(S, p)) : "x"(encode<E>(x)));
-      return;
-    }
+    if (u64(p) % sizeof(S) == 0) return Isa::stream(p, encode<E>(x));
   }
-#endif
   store(p, x);
 }
 
-FRIT_INLINE void fence() {
-#ifdef __x86_64__
-  asm volatile("sfence" ::: "memory");
-#endif
-}
+FRIT_INLINE void fence() { Isa::fence(); }
 
 FRIT_INLINE void prefetch(const void* p) { __builtin_prefetch(p); }
 
@@ -90,43 +76,6 @@ template <int Count, class E>
 FRIT_INLINE void prefetchSpan(const E* p) {
   for (u64 byte = 0; byte < Count * sizeof(E); byte += 64) prefetch((const char*)p + byte);
 }
-
-#if FRIT_AVX == 512
-
-/// A bit for each lane.
-template <class M>
-FRIT_INLINE u16 laneBits(M mask) {
-  if constexpr (sizeof(Lane<M>) == 8) {
-    return u8(__builtin_ia32_cvtq2mask512(vec<long long, 8>(mask)));
-  } else if constexpr (sizeof(M) == 64) {
-    return __builtin_ia32_cvtd2mask512(vec<i32, 16>(mask));
-  } else {
-    return u8(__builtin_ia32_cvtd2mask256(vec<i32, 8>(mask)));
-  }
-}
-
-// Runs the form of vmovdqu that masks elements of type E.
-#define FRIT_MASKED_MOVE(operands, ...)                                 \
-  if constexpr (sizeof(E) == 1) asm("vmovdqu8 " operands __VA_ARGS__);  \
-  if constexpr (sizeof(E) == 2) asm("vmovdqu16 " operands __VA_ARGS__); \
-  if constexpr (sizeof(E) == 4) asm("vmovdqu32 " operands __VA_ARGS__); \
-  if constexpr (sizeof(E) == 8) asm("vmovdqu64 " operands __VA_ARGS__);
-
-template <class V, class E>
-FRIT_INLINE V loadLanes(const E* p, u16 lanes) {
-  using S = Stored<E, V>;
-  decltype(padded(S{})) stored;
-  FRIT_MASKED_MOVE("%1, %0%{%2%}%{z%}", : "=v"(stored) : "m"(FRIT_AT(S, p)), "Yk"(lanes))
-  return decode<V, E>(part<S>(stored));
-}
-
-template <class E, class V>
-FRIT_INLINE void storeLanes(E* p, V x, u16 lanes) {
-  using S = Stored<E, V>;
-  FRIT_MASKED_MOVE("%1, %0%{%2%}", : "+m"(FRIT_AT(S, p)) : "v"(padded(encode<E>(x))), "Yk"(lanes))
-}
-
-#else
 
 /// Reads from 1 to Most (at most 16) bytes, in two pieces that may overlap. The rest are zero.
 template <int Most>
@@ -179,23 +128,16 @@ FRIT_INLINE void storeWords(void* first, V words, i64 count) {
   if (count & 1) FRIT_AT(u32, next) = rest[0];
 }
 
-#endif
-
 /// Lanes outside the mask are 0, and their addresses need not be valid.
 template <class V, class E, class M>
 FRIT_INLINE V loadMasked(const E* p, M mask) {
   using S = Stored<E, V>;
   if constexpr (kLanes<M> == 1) {
     return mask ? load<V>(p) : V{};
-#if FRIT_AVX == 512
-  } else if constexpr (true) {
-    return loadLanes<V>(p, laneBits(mask));
-#elif FRIT_AVX
-  } else if constexpr (sizeof(E) >= 4) {
-    S stored;
-    asm("vmaskmovps %1, %2, %0" : "=x"(stored) : "m"(FRIT_AT(S, p)), "x"(resize<Signed<S>>(mask)));
-    return decode<V, E>(stored);
-#endif
+  } else if constexpr (Isa::kHasBitMasks) {
+    return decode<V, E>(Isa::loadMasked<S>(p, mask));
+  } else if constexpr (sizeof(E) >= Isa::kMinMaskedBytes) {
+    return decode<V, E>(Isa::loadMasked<S>(p, resize<Signed<S>>(mask)));
   } else {
     if (!any(~mask)) return load<V>(p);
     S stored{};
@@ -210,19 +152,15 @@ FRIT_INLINE V loadMasked(const E* p, M mask) {
 /// The first `count` lanes, of which there is at least one. The others are 0.
 template <class V, class E>
 FRIT_INLINE V load(const E* p, i64 count) {
+  using S = Stored<E, V>;
   if constexpr (kLanes<V> == 1) {
     return load<V>(p);
+  } else if constexpr (Isa::kHasBitMasks) {
+    return decode<V, E>(Isa::loadLanes<S>(p, (1u << count) - 1));
+  } else if constexpr (sizeof(E) >= Isa::kMinMaskedBytes) {
+    return loadMasked<V>(p, firstLanes<Signed<S>>(count));
   } else {
-#if FRIT_AVX == 512
-    return loadLanes<V>(p, (1u << count) - 1);
-#else
-    using S = Stored<E, V>;
-    if constexpr (FRIT_AVX && sizeof(E) >= 4) {
-      return loadMasked<V>(p, firstLanes<Signed<S>>(count));
-    } else {
-      return decode<V, E>(part<S>(loadBytes<sizeof(S)>(p, count * sizeof(E))));
-    }
-#endif
+    return decode<V, E>(part<S>(loadBytes<sizeof(S)>(p, count * sizeof(E))));
   }
 }
 
@@ -230,17 +168,13 @@ template <class E, class V>
 FRIT_INLINE void store(E* p, V x, i64 count) {
   if constexpr (kLanes<V> == 1) {
     store(p, x);
+  } else if constexpr (Isa::kHasBitMasks) {
+    Isa::storeLanes(p, encode<E>(x), (1u << count) - 1);
+  } else if constexpr (sizeof(E) >= 4) {
+    const auto stored = padded(encode<E>(x));
+    storeWords(p, vec<u32, sizeof(stored) / 4>(stored), count * (sizeof(E) / 4));
   } else {
-#if FRIT_AVX == 512
-    storeLanes(p, x, (1u << count) - 1);
-#else
-    auto stored = padded(encode<E>(x));
-    if constexpr (sizeof(E) >= 4) {
-      storeWords(p, vec<u32, sizeof(stored) / 4>(stored), count * (sizeof(E) / 4));
-    } else {
-      storeBytes<sizeof(Stored<E, V>)>(p, vec<u64, 2>(stored), count * sizeof(E));
-    }
-#endif
+    storeBytes<sizeof(Stored<E, V>)>(p, vec<u64, 2>(padded(encode<E>(x))), count * sizeof(E));
   }
 }
 

@@ -43,14 +43,6 @@ FRIT_INLINE void storeStrided(E* p, i64 stride, V x, i64 count) {
   }
 }
 
-// Runs the gather instruction for offsets of type O and elements of type E. Unless it is volatile, g++ moves
-// it out of a loop that stores to the memory which it reads.
-#define FRIT_GATHER(operands, ...)                                                                        \
-  if constexpr (sizeof(Lane<O>) == 4 && sizeof(E) == 4) asm volatile("vgatherdps " operands __VA_ARGS__); \
-  if constexpr (sizeof(Lane<O>) == 4 && sizeof(E) == 8) asm volatile("vgatherdpd " operands __VA_ARGS__); \
-  if constexpr (sizeof(Lane<O>) == 8 && sizeof(E) == 4) asm volatile("vgatherqps " operands __VA_ARGS__); \
-  if constexpr (sizeof(Lane<O>) == 8 && sizeof(E) == 8) asm volatile("vgatherqpd " operands __VA_ARGS__);
-
 /// p[offsets] where the mask is set, and 0 elsewhere.
 template <class V, class E, class O, class M>
 FRIT_INLINE V gather(const E* p, O offsets, M mask) {
@@ -60,19 +52,8 @@ FRIT_INLINE V gather(const E* p, O offsets, M mask) {
   } else {
     S stored{};
     auto wanted = toMask<Signed<V>>(mask);
-    if constexpr (FRIT_AVX && sizeof(E) >= 4) {
-#if FRIT_AVX == 512
-      u16 lanes = laneBits(wanted);
-      FRIT_GATHER("(%2,%3,%c4), %0%{%1%}",
-                  : "+&v"(stored), "+Yk"(lanes)
-                  : "r"(p), "v"(offsets), "n"(sizeof(E))
-                  : "memory")
-#elif FRIT_AVX
-      FRIT_GATHER("%1, (%2,%3,%c4), %0",
-                  : "+&x"(stored), "+&x"(wanted)
-                  : "r"(p), "x"(offsets), "n"(sizeof(E))
-                  : "memory")
-#endif
+    if constexpr (sizeof(E) >= Isa::kMinGatheredBytes) {
+      stored = Isa::gather<S>(p, offsets, wanted);
     } else {
       for (int i = 0; i < kLanes<V>; ++i) {
         if (wanted[i]) stored[i] = FRIT_AT(Lane<S>, p + offsets[i]);
@@ -120,7 +101,7 @@ FRIT_INLINE V loadPieces(const E* p, V found, i64 count, Sequence<int, I...> lan
 
 /// Pixels of 3 or 4 bytes, where it is costly to move lanes between the halves of a register.
 template <class V, int Stride, class E>
-constexpr bool kShufflesBytes = FRIT_AVX == 256 && __is_same(E, u8) && kLanes<V> == 8 && Stride > 2;
+constexpr bool kShufflesBytes = Isa::kHasSplitRegisters&& __is_same(E, u8) && kLanes<V> == 8 && Stride > 2;
 
 /// One half of the register takes the first 16 bytes of the span, and the other its last 16.
 template <class V, int Stride, int... I>
@@ -178,7 +159,7 @@ FRIT_INLINE M spreadLanes(M mask, Sequence<int, I...>) {
 /// p[0], p[2], ... for the lanes in a mask, as at the edges of a window with a stride of 2.
 template <class V, class E, class M>
 FRIT_INLINE V loadEveryOtherWhere(const E* p, M mask) {
-  if constexpr (kLanes < V >> 1 && (FRIT_AVX == 512 || (FRIT_AVX && sizeof(E) >= 4))) {
+  if constexpr (kLanes<V> != 1 && sizeof(E) >= Isa::kMinMaskedBytes) {
     constexpr Indices<kLanes<V>> lanes;
     return pickLanes<0, 2>(loadMasked<V>(p, spreadLanes<0>(mask, lanes)),
                            loadMasked<V>(p + kLanes<V>, spreadLanes<1>(mask, lanes)), lanes);
@@ -246,7 +227,7 @@ FRIT_INLINE void transposeBlock(const T* from, i64 fromStride, T* to, i64 toStri
 
 template <bool FewRows, class T>
 void transposeWords(const T* from, i64 fromStride, T* to, i64 toStride, i64 rows, i64 columns) {
-  constexpr int width = 16 / sizeof(T), height = FRIT_AVX && !FewRows ? 2 * width : width;
+  constexpr int width = 16 / sizeof(T), height = kVectorBytes > 16 && !FewRows ? 2 * width : width;
   if (rows < height || columns < width) {
     for (i64 column = 0; column < columns; ++column) {
       for (i64 row = 0; row < rows; ++row) {

@@ -14,9 +14,7 @@ FRIT_INLINE void accumulate(V (&tile)[kRows][kColumns], const T* const* rows, co
 #pragma GCC unroll 4
   for (int j = 0; j < kColumns; ++j) {
     V right = at(columns[j]);
-#if FRIT_AVX
-    asm("" : "+v"(right));  // Otherwise each row would load it again.
-#endif
+    Isa::keepInRegister(right);
 #pragma GCC unroll 4
     for (int i = 0; i < kRows; ++i) tile[i][j] = fma(left[i], right, tile[i][j]);
   }

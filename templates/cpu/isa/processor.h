@@ -13,8 +13,17 @@ inline bool streamingPays() {
   return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake");
 }
 
+/// Linux lets a process use AMX only after it has asked. It may refuse.
+inline bool permitTiles() {
+  constexpr long kArchPrctl = 158, kRequestPermission = 0x1023, kTileData = 18;
+  long result = kArchPrctl;
+  asm volatile("syscall" : "+a"(result) : "D"(kRequestPermission), "S"(kTileData) : "rcx", "r11", "memory");
+  return result == 0;
+}
+
 #else
 
+inline bool permitTiles() { return false; }
 inline void relax() { asm volatile(""); }
 inline bool streamingPays() { return false; }
 

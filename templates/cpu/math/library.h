@@ -6,18 +6,6 @@ namespace frit {
 using Singles = vec<f32, kVectorBytes / 4>;
 using Doubles = vec<f64, kVectorBytes / 8>;
 
-// The x86-64 vector ABI's names start with the instruction set and the number of lanes.
-#if FRIT_AVX == 512
-#define FRIT_SINGLES "_ZGVeN16"
-#define FRIT_DOUBLES "_ZGVeN8"
-#elif FRIT_AVX
-#define FRIT_SINGLES "_ZGVdN8"
-#define FRIT_DOUBLES "_ZGVdN4"
-#else
-#define FRIT_SINGLES "_ZGVbN4"
-#define FRIT_DOUBLES "_ZGVbN2"
-#endif
-
 #define FRIT_LIBM(name)                                                                 \
   template <class V, class... More>                                                     \
   FRIT_INLINE V name(V x, More... more) {                                               \
@@ -44,12 +32,12 @@ using Doubles = vec<f64, kVectorBytes / 8>;
     return part<V>(name##Whole(whole(x), whole(y)));                                      \
   }
 
-#if defined(__x86_64__) && defined(FRIT_LIBMVEC)
+#ifdef FRIT_LIBMVEC
 #define FRIT_SINCE_22(name, operands) FRIT_VECTOR_##operands(name)
 #else
 #define FRIT_SINCE_22(name, operands) FRIT_LIBM(name)
 #endif
-#if defined(__x86_64__) && FRIT_LIBMVEC >= 35
+#if FRIT_LIBMVEC >= 35
 #define FRIT_SINCE_35(name, operands) FRIT_VECTOR_##operands(name)
 #else
 #define FRIT_SINCE_35(name, operands) FRIT_LIBM(name)
