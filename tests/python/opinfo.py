@@ -59,11 +59,16 @@ EXCLUDED_GRADIENTS = {
     "Frit lacks the backward op": "digamma",
 }
 
+# These may be as far from the float64 result as eager's is, and then the tolerance further.
+SUMS_OF_PRODUCTS = (
+    r".*(conv|attention|matmul).*|nn.functional.(bi)?linear|(add|b|badd|baddb)?m[mv]([.].*)?"
+    "|einsum|tensordot|linalg.multi_dot"
+)
 # Eager's own rounding can exceed the tolerance in these: it rounds halves midway, or long sums cancel.
 INEXACT_IN_EAGER = (
     "add|sub|rsub|addr|.*cross|.*_norm(_legit|_with_update)?|.*log_softmax.*|masked.logsumexp|index_(add|put|reduce.*)"
     "|scatter.*|put|.*_put_accumulate|(lin|log)space.*|.*grid_sample.*|.*(avg_pool3d|interpolate.(area|.*linear|bicubic))"
-    "|.*(conv|attention|matmul|linear|_loss|cross_entropy).*"
+    f"|.*(_loss|cross_entropy).*|{SUMS_OF_PRODUCTS}"
 )
 
 
@@ -120,7 +125,7 @@ class Case:
             self.leaves = [torch.float64 if isinstance(leaf, torch.dtype) else leaf for leaf in self.leaves]
         exact = self.call([t.double() if t.is_floating_point() else t for t in self.copies()])
         rounded = [wide.to(eager.dtype) for wide, eager in zip(exact, self.expected, strict=True)]
-        if "conv" in self.entry.name:  # sums of products may be as far from float64 as eager's are
+        if re.fullmatch(SUMS_OF_PRODUCTS, self.entry.full_name):
             slack = [(eager - wide).abs().max() for wide, eager in zip(rounded, self.expected)]
             rounded = [
                 wide + (got - wide).clamp(-most, most) for wide, got, most in zip(rounded, actual, slack)

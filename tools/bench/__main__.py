@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-SUITES = ["large", "small", "other", "overheads", "peak", "growth", "models"]
+SUITES = ["large", "small", "other", "gather", "overheads", "peak", "growth", "models"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     import torch
     from torch._inductor import cpu_vec_isa
 
-    from . import kernels, models, others, overheads, peak, report, timing  # noqa: F401
+    from . import gathers, kernels, models, others, overheads, peak, report, timing  # noqa: F401
     from .workloads import WORKLOADS
 
     on_cpu = options.device == "cpu"
@@ -47,10 +47,12 @@ def run(options: argparse.Namespace) -> None:
     print(report.speed_table([tiny]), flush=True)
     compiles = {"First compile of a process": [tiny]}
     rows: dict[str, list[kernels.Row]] = {}
-    for suite in (suite for suite in ("large", "small", "other") if suite in options.suites):
+    for suite in (suite for suite in ("large", "small", "other", "gather") if suite in options.suites):
         size = "small" if suite == "small" else "large" if on_cpu else "gpu"
-        names = chosen([name for name, w in WORKLOADS.items() if (w.area == "other") == (suite == "other")])
-        rows[suite] = [kernels.race_workload(name, size, options.device, on_cpu) for name in names]
+        apart = {"other", "gather"}  # areas that are suites of their own
+        names = chosen([name for name, w in WORKLOADS.items() if apart & {w.area} == apart & {suite}])
+        with_xla = on_cpu and suite != "gather"
+        rows[suite] = [kernels.race_workload(name, size, options.device, with_xla) for name in names]
         if not names:
             continue
         print(

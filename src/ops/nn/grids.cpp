@@ -21,9 +21,10 @@ struct Sloped {
   Expr slope;
 };
 
-/// One of the inputs along a dimension that a point blends. Outside the input it reads 0.
+/// One of the inputs along a dimension that a point blends.
 struct GridTap {
-  Index source;
+  Index source;   ///< The nearest that exists.
+  Expr isInside;  ///< Where it is false, the tap reads 0.
   Sloped weight;
 };
 
@@ -64,28 +65,26 @@ struct GridAxis {
   /// The slopes of the weights are by `position`.
   std::vector<GridTap> tapsRound(const Expr& position) const {
     const Expr one = cast(1, position.dtype());
-    if (blend == GridBlend::Nearest) return {{sourceAt(apply(Op::Round, position)), {one, one - one}}};
+    if (blend == GridBlend::Nearest) return {tapAt(apply(Op::Round, position), {one, one - one})};
     const Expr before = apply(Op::Floor, position);
     const Expr share = position - before;
-    if (blend == GridBlend::Linear) {
-      const Index first = sourceAt(before);
-      return {{first, {1 - share, -one}}, {first + 1, {share, one}}};
-    }
+    if (blend == GridBlend::Linear)
+      return {tapAt(before, {1 - share, -one}), tapAt(before + 1, {share, one})};
     std::vector<GridTap> taps;
     for (const int offset : {-1, 0, 1, 2}) {
       const Expr distance = offset > 0 ? offset - share : share - offset;
       const Expr slope = cubicSlope(distance, kCubicSharpness);
-      taps.push_back({sourceAt(padded({before + offset, one}).value),
-                      {cubicWeight(distance, kCubicSharpness), offset > 0 ? -slope : slope}});
+      taps.push_back(tapAt(padded({before + offset, one}).value,
+                           {cubicWeight(distance, kCubicSharpness), offset > 0 ? -slope : slope}));
     }
     return taps;
   }
 
-  /// Any whole number as an index. Outside the input, it and the next index both stay outside.
-  Index sourceAt(const Expr& whole) const {
-    const int64_t margin = padding == GridPadding::Zeros ? 2 : 0;
-    const int64_t last = padding == GridPadding::Zeros ? size : size - 1;
-    return dataIndex(boundedPosition(whole, -margin, last) + margin, last + margin + 1) - margin;
+  GridTap tapAt(const Expr& whole, Sloped weight) const {
+    const Expr nearest = boundedPosition(whole, 0, size - 1);
+    const Expr isInside =
+        padding == GridPadding::Zeros ? equal(cast(nearest, whole.dtype()), whole) : cast(1, DType::Bool);
+    return {dataIndex(nearest, size), isInside, std::move(weight)};
   }
 };
 
@@ -141,19 +140,13 @@ class GridSampler {
     do {
       Indices destination = {at[0], at[1]};
       Expr share = loadWide(gradient, at);
-      Expr isInside = constant(DType::Bool, Scalar::ofInteger(1));
       for (size_t axis = 0; axis < axes_.size(); ++axis) {
         const GridTap& tap = taps[axis][corner[axis]];
-        const DType counter = positionType(axes_[axis].size + 2);
-        const Expr wanted = indexValue(tap.source, counter);
-        const Expr nearest = minimum(maximum(wanted, 0), integerParameter(axes_[axis].size - 1, counter));
-        destination.push_back(dataIndex(nearest, axes_[axis].size));
-        share = share * tap.weight.value;
-        isInside = isInside & equal(wanted, nearest);
+        destination.push_back(tap.source);
+        share = select(tap.isInside, share * tap.weight.value, 0);
       }
       sums = combineAt(
-          sums, shape(), [&](const Indices&) { return destination; },
-          [&](const Indices&) { return select(isInside, share, 0); });
+          sums, shape(), [&](const Indices&) { return destination; }, [&](const Indices&) { return share; });
     } while (advance(corner, counts));
     return castElements(sums, input_.dtype());
   }
@@ -194,10 +187,10 @@ class GridSampler {
   /// Blends along the dimensions that `source` lacks. Along `derived`, if any, it gives the derivative.
   Expr blendFrom(const Indices& source, const Taps& taps, int64_t derived) const {
     const int64_t axis = std::ssize(source) - 2;
-    if (axis == std::ssize(taps)) return cast(input_.loadOr(source, 0), wide_);
+    if (axis == std::ssize(taps)) return loadWide(input_, source);
     Expr sum;
     for (const GridTap& tap : taps[axis]) {
-      const Expr value = blendFrom(append(source, {tap.source}), taps, derived);
+      const Expr value = select(tap.isInside, blendFrom(append(source, {tap.source}), taps, derived), 0);
       const Expr& weight = axis == derived ? tap.weight.slope : tap.weight.value;
       sum = sum ? apply(Op::Fma, value, weight, sum) : value * weight;
     }

@@ -125,7 +125,7 @@ StageRef resizeTensor(const StageRef& input, const std::vector<Resizing>& axes) 
   StageRef result = copyOf(input);
   for (size_t turn = 0; turn < axes.size(); ++turn) {
     const size_t k = lastFirst ? axes.size() - 1 - turn : turn;
-    if (axes[k].repeats() == 1) continue;
+    if (bytes ? axes[k].input == axes[k].output : axes[k].repeats() == 1) continue;
     result = bytes ? filterBytesAlong(result, kFirstResized + k, axes[k])
                    : filterAlong(result, kFirstResized + k, makeFilter(axes[k], computeType(dtype)));
   }

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload
-from torch._prims_common import make_channels_last_strides_for
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.utils import _pytree as pytree
 
 from ._ops import KNOWN, tensors_in
@@ -84,15 +84,32 @@ def _embedding_bag(op: OpOverload, *args: Any) -> Any:
     return op(*(each.contiguous() if isinstance(each, Tensor) else each for each in args))
 
 
+def _only_reshapes(x: Tensor, sizes: list[int], strides: list[int], offset: int | None) -> bool:
+    """Whether as_strided sees all of a buffer in order, as in the gradient of a channels-last global pool."""
+    mode = get_proxy_mode()
+    slot = mode and get_proxy_slot(x, mode.tracer, None)
+    # Any other tensor may start elsewhere in its storage at the next call.
+    if not slot or slot.proxy.node.target not in (aten.new_zeros.default, aten.copy.default):
+        return False
+    if x.dim() != 1 or x.storage_offset() != 0 or offset:
+        return False
+    in_order = all(
+        size == 1 or stride == math.prod(sizes[dim + 1 :])
+        for dim, (size, stride) in enumerate(zip(sizes, strides))
+    )
+    return in_order and x.is_contiguous() and x.numel() == math.prod(sizes)
+
+
 def _as_strided(x: Tensor, sizes: list[int], strides: list[int], offset: int | None = None) -> Any:
-    """PyTorch marks [n, c, 1, 1] as channels-last in this way. It moves nothing, whatever the storage is."""
-    if x.dim() not in (4, 5) or not x.is_contiguous() or any(size != 1 for size in x.shape[2:]):
+    return x.view(sizes) if _only_reshapes(x, sizes, strides, offset) else NotImplemented
+
+
+def _as_strided_scatter(
+    x: Tensor, source: Tensor, sizes: list[int], strides: list[int], offset: int | None = None
+) -> Any:
+    if not _only_reshapes(x, sizes, strides, offset):
         return NotImplemented
-    if list(sizes) != list(x.shape) or list(strides) != list(make_channels_last_strides_for(x.shape)):
-        return NotImplemented
-    if offset is not None and offset != x.storage_offset():
-        return NotImplemented
-    return x.view(x.size(0), *x.shape[2:], x.size(1)).movedim(-1, 1)
+    return aten.copy(x.new_zeros(x.shape), source.reshape(x.shape))
 
 
 def _distances(first: Tensor, second: Tensor, order: float, mode: int | None) -> Tensor:
@@ -244,6 +261,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
 
     # Frit has these ops, and the rules rewrite only the calls that it would refuse.
     table[aten.as_strided.default] = _as_strided
+    table[aten.as_strided_scatter.default] = _as_strided_scatter
     for op in (aten._embedding_bag.default, aten._embedding_bag_forward_only.default):
         table[op] = functools.partial(_embedding_bag, op)
     for op in (
