@@ -114,6 +114,7 @@ struct TensorType {
 };
 
 /// What the graph would return. It throws where getOrCompile would refuse the graph, but compiles nothing.
+/// All sizes are -1 if a size or a choice in the graph depends on data.
 FRIT_API std::vector<TensorType> inferOutputs(const Graph& graph, Arguments inputs = {});
 /// The names of the ops that graphs can hold, such as "aten::add". In-place forms are not listed.
 FRIT_API std::vector<std::string> opNames();
@@ -121,6 +122,11 @@ FRIT_API std::vector<std::string> opNames();
 /// With fusion off, later compilations give each op kernels of its own. FRIT_FUSER, when set, wins.
 FRIT_API void setFuserEnabled(bool enabled);
 FRIT_API bool fuserEnabled();
+
+/// Starts the sequence of random numbers anew. A process starts with the seed 0.
+FRIT_API void setSeed(uint64_t seed);
+/// A call that is running a loop calls `check` about ten times a second. If that throws, so does the call.
+FRIT_API void setInterruptCheck(void (*check)());
 
 /// Counts of events in this process, such as "compiler_runs" and "kernels_launched".
 FRIT_API std::map<std::string, int64_t> counters();

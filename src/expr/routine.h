@@ -17,8 +17,10 @@ enum class Routine : uint8_t {
   /// Boxes [n, 4], the best first, and a Float64 limit. Gives Bool [n]: whether a box stays, which it does
   /// unless its intersection over union with an earlier one that stays is above the limit.
   Suppress,
-  /// Real parts [rows, n], imaginary parts [rows, n], and exp(-2 pi i k / n) as pairs [n, 2]. Gives
-  /// [rows, 2 * count]: the first terms of each row's discrete Fourier transform, as pairs.
+  /// Real parts [rows, n], imaginary parts [rows, n], and exp(-2 pi i k / n) as pairs [n, 2]. The setting is
+  /// 0
+  /// if the imaginary parts are to count as 0. Gives [rows, 2 * count]: the first terms of each row's
+  /// discrete Fourier transform, as pairs.
   Fourier,
 };
 

@@ -79,12 +79,13 @@ std::vector<Complex> spectrumOf(const std::vector<Complex>& signal, const Tensor
   return spectrum;
 }
 
-void transformRows(const Tensor& real, const Tensor& imaginary, const Tensor& roots, const Tensor& result) {
+void transformRows(const Tensor& real, const Tensor* imaginary, const Tensor& roots, const Tensor& result) {
   const int64_t width = result.sizes()[1];
   for (int64_t row = 0; row < result.sizes()[0]; ++row) {
     std::vector<Complex> terms;
     for (int64_t k = row * real.sizes()[1]; std::ssize(terms) < real.sizes()[1]; ++k)
-      terms.emplace_back(elementOf(real, k).real(), elementOf(imaginary, k).real());
+      terms.emplace_back(elementOf(real, k).real(),
+                         imaginary != nullptr ? elementOf(*imaginary, k).real() : 0);
     terms = spectrumOf(terms, roots);
     for (int64_t k = 0; k < width; ++k) {
       const Scalar part = Scalar::ofReal(k % 2 == 0 ? terms[k / 2].real() : terms[k / 2].imag());
@@ -105,7 +106,8 @@ void evaluateRoutine(const Stage& stage, const std::vector<Tensor>& operands, co
           operands[0].dtype() == DType::Float32 ? suppressBoxes<float> : suppressBoxes<double>;
       return suppress(operands[0], elementOf(operands[1], 0).real(), result);
     }
-    case Routine::Fourier: return transformRows(operands[0], operands[1], operands[2], result);
+    case Routine::Fourier:
+      return transformRows(operands[0], stage.settings[0] != 0 ? &operands[1] : nullptr, operands[2], result);
   }
 }
 

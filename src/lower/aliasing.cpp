@@ -169,6 +169,11 @@ Operand Aliases::current(const Operand& operand) {
   return items;
 }
 
+StageRef Aliases::latestOfBase(const StageRef& tensor) const {
+  const View* view = find(tensor);
+  return view != nullptr ? view->base->latest : tensor;
+}
+
 const StageRef& Aliases::refresh(View& view) {
   const Base& base = *view.base;
   const size_t missed = base.writes.size() - view.version;

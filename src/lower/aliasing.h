@@ -33,6 +33,8 @@ class Aliases {
   /// The same, laid out in `format`, or to preserve that of `like`, which has the same shape.
   StageRef allocateLike(StageRef tensor, const StageRef& like, MemoryFormat format = MemoryFormat::Preserve);
   Operand current(const Operand& operand);
+  /// The latest version of all the memory that `tensor` is a view of.
+  StageRef latestOfBase(const StageRef& tensor) const;
   /// While aliases are off, this is only a guess.
   Shape strides(const StageRef& tensor) const;
 

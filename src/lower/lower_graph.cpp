@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "lower/blocks.h"
 #include "lower/guards.h"
 #include "lower/lower_op.h"
 #include "lower/refusals.h"
@@ -15,6 +16,8 @@ namespace frit {
 namespace {
 
 constexpr int kMaxListNesting = 8;
+/// A loop that is written out for more steps than this would take minutes to plan.
+constexpr int64_t kMaxUnrolledSteps = 10'000;
 
 /// A tensor of rank 0 in one of Python's three dtypes is taken for a Python number, as the text prints both
 /// alike. See GraphWalker::applyAsAnnotated.
@@ -60,21 +63,37 @@ std::optional<DType> dtypeIfAny(const Operand& operand) {
   return operand.isTensor() ? std::optional(operand.tensor().dtype()) : std::nullopt;
 }
 
+bool isScalarType(const ir::Type& type) {
+  using Kind = ir::Type::Kind;
+  return type.kind == Kind::Int || type.kind == Kind::Float || type.kind == Kind::Bool ||
+         type.kind == Kind::Scalar;
+}
+
+bool selectsByData(const Operand::List& operands) {
+  return operands.size() == 3 && operands[2].isNumber() && operands[2].number().runtime;
+}
+
 /// Runs the nodes in order. A node that fails leaves its results undefined and the walk goes on, so that one
 /// message can name every op that is refused.
 class GraphWalker {
  public:
-  GraphWalker(const ir::Graph& graph, Program& program, Device::Kind device, bool trackAliases)
+  /// `root` is the graph's body, or that of one of its loops.
+  GraphWalker(const ir::Graph& graph, const ir::Block& root, Lowering& lowering)
       : graph_(graph),
-        program_(program),
-        lowering_(program, device, trackAliases),
-        values_(graph.values.size()) {}
+        root_(root),
+        program_(lowering.program()),
+        lowering_(lowering),
+        values_(graph.values.size()),
+        isInput_(graph.values.size()) {
+    lowering.whereabouts = [this](bool withLive) { return whereabouts(withLive); };
+  }
+  GraphWalker(const GraphWalker&) = delete;
+  GraphWalker& operator=(const GraphWalker&) = delete;
 
   void run(const std::vector<Operand>& arguments) {
     defineInputs(arguments);
-    runBlock(graph_.body);
-    if (!problems_.empty()) fail("{}", fmt::join(problems_, "\n"));
-    for (const ir::ValueId id : graph_.body.outputs) addOutput(values_[id].value_or(Operand()));
+    runRoot();
+    for (const ir::ValueId id : root_.outputs) addOutput(values_[id].value_or(Operand()));
     program_.writeBacks = lowering_.aliases().writeBacks();
   }
 
@@ -90,12 +109,16 @@ class GraphWalker {
   void runAssumption(const ir::Node& node, Operand::List& operands);
   void runSubgraph(const ir::Node& node, Operand::List& operands);
   void runIf(const ir::Node& node, Operand::List& operands);
+  void runLoop(const ir::Node& node, Operand::List& operands);
   void runChunk(const ir::Node& node, Operand::List& operands);
   void runConcat(const ir::Node& node, Operand::List& operands);
   void runFormat(const ir::Node& node, Operand::List& operands);
 
   void defineInputs(const std::vector<Operand>& arguments);
-  Operand admit(const Operand& input);
+  Whereabouts whereabouts(bool withLive);
+  Operand::List runStep(const Call& step);
+  Operand::List unrollLoop(const ir::Block& body, const Operand::List& operands);
+  void runRoot();
   void runBlock(const ir::Block& block);
   void runNode(const ir::Node& node);
   void enter(const ir::Node& node, const ir::Block& block, const Operand::List& operands);
@@ -106,10 +129,15 @@ class GraphWalker {
   void addOutput(const Operand& value);
 
   const ir::Graph& graph_;
+  const ir::Block& root_;
   Program& program_;
-  Lowering lowering_;
+  Lowering& lowering_;
   std::vector<std::optional<Operand>> values_;
+  std::vector<bool> isInput_;
   std::vector<std::string> problems_;
+  const ir::Node* node_ = nullptr;  ///< The one being lowered.
+  int position_ = 0;                ///< In `root_`, of that node or of the one that holds it.
+  std::vector<int> lastUses_;       ///< Worked out at the first cut.
 };
 
 GraphWalker::Primitive GraphWalker::findPrimitive(const ir::Node& node) {
@@ -130,6 +158,7 @@ GraphWalker::Primitive GraphWalker::findPrimitive(const ir::Node& node) {
       {"prim::FusionGroup", &GraphWalker::runSubgraph},
       {"prim::DifferentiableGraph", &GraphWalker::runSubgraph},
       {"prim::If", &GraphWalker::runIf},
+      {"prim::Loop", &GraphWalker::runLoop},
       {"prim::ConstantChunk", &GraphWalker::runChunk},
       {"prim::FusedConcat", &GraphWalker::runConcat},
       {"aten::format", &GraphWalker::runFormat},
@@ -177,7 +206,100 @@ void GraphWalker::runSubgraph(const ir::Node& node, Operand::List& operands) {
 
 void GraphWalker::runIf(const ir::Node& node, Operand::List& operands) {
   if (operands.size() != 1 || node.blocks.size() != 2) fail("expected a condition and two blocks");
-  enter(node, node.blocks[operands[0].boolean() ? 0 : 1], {});
+  // Data may choose either branch later, so neither may hide an unknown op.
+  if (operands[0].number().runtime) nameUnknownOps(node);
+  if (problems_.empty() || !operands[0].number().runtime)
+    enter(node, node.blocks[operands[0].boolean() ? 0 : 1], {});
+}
+
+/// The operands are the most steps, the first condition and the carried values. What the block gives after
+/// the condition and those is stacked.
+void GraphWalker::runLoop(const ir::Node& node, Operand::List& operands) {
+  if (operands.size() < 2 || node.blocks.size() != 1) fail("expected a count, a condition and a block");
+  const ir::Block& body = node.blocks[0];
+  const size_t carried = operands.size() - 2;
+  if (body.inputs.size() != carried + 1 || body.outputs.size() != node.outputs.size() + 1 ||
+      node.outputs.size() < carried)
+    fail("its block and its results do not fit its {} carried values", carried);
+  const auto isPlain = [](const Operand& value) { return value.isTensor() || value.isNumber(); };
+  if (mutates(body) || !std::ranges::all_of(operands, isPlain) || lowering_.device() != Device::CPU) {
+    const Operand::List results = unrollLoop(body, operands);
+    if (problems_.empty()) defineEach(node.outputs, results);
+    return;
+  }
+
+  const auto current = [&](ir::ValueId id) {
+    return lowering_.aliases().current(values_[id].value_or(Operand()));
+  };
+  LoopOperands given{.steps = compute({}, [&](const Indices&) {
+                       return select(operands[1].number().expr(DType::Bool),
+                                     operands[0].number().expr(DType::Int64), 0);
+                     })};
+  for (const ir::ValueId id : std::span(node.inputs).subspan(2))
+    given.carried.push_back(current(id).tensor());
+  std::vector<std::pair<ir::ValueId, Lower>> captures;
+  for (const ir::ValueId id : outerValues(body, values_.size())) {
+    if (!values_[id]) return nameUnknownOps(node);
+    captures.emplace_back(id, captureValue(current(id), given.captured, 1 + carried));
+  }
+  const Lower lowerStep = [&graph = graph_, &body, captures](const Call& step) {
+    GraphWalker walker(graph, body, step.lowering());
+    for (const auto& [id, rebuild] : captures) walker.values_[id] = rebuild(step);
+    return walker.runStep(step);
+  };
+  const std::vector<StageRef> results = lowering_.runLoop(
+      {.body = lowerStep, .joined = node.outputs.size() - carried, .conditional = true}, given);
+  lowering_.commit(Operand::List(results.begin(), results.end()), node.op, node.line);
+  for (size_t k = 0; k < results.size(); ++k) {
+    const bool isNumber = k < carried && isScalarType(graph_.values[body.inputs[k + 1]].type);
+    values_[node.outputs[k]] = isNumber ? Operand(lowering_.numberOf(results[k])) : Operand(results[k]);
+  }
+}
+
+/// Lowers `root_` as the body of a loop.
+Operand::List GraphWalker::runStep(const Call& step) {
+  for (size_t k = 0; k < root_.inputs.size(); ++k) {
+    const bool isNumber = isScalarType(graph_.values[root_.inputs[k]].type);
+    if (isNumber && step[k].tensor().rank() != 0) fail("a carried number is given as a tensor");
+    values_[root_.inputs[k]] = isNumber ? Operand(lowering_.numberOf(step[k].tensor())) : step[k];
+  }
+  runRoot();
+  Operand::List results;
+  for (const ir::ValueId id : root_.outputs) {
+    const Operand value = values_[id].value_or(Operand());
+    if (results.empty()) {
+      results.emplace_back(compute({}, [&](const Indices&) { return value.number().expr(DType::Bool); }));
+    } else {
+      results.push_back(
+          results.size() < root_.inputs.size() ? value : step.op("aten::unsqueeze", {value.tensor(), 0}));
+    }
+  }
+  return results;
+}
+
+/// Writes the steps out one after another, so that they may change what they like.
+Operand::List GraphWalker::unrollLoop(const ir::Block& body, const Operand::List& operands) {
+  Operand::List state(operands.begin() + 1, operands.end());  // The condition, and the carried values.
+  std::vector<Operand::List> stacked(body.outputs.size() - state.size());
+  for (int64_t step = 0; problems_.empty() && step < operands[0].integer() && state[0].boolean(); ++step) {
+    if (step == kMaxUnrolledSteps) {
+      fail(
+          "a loop that changes a tensor or a list, or runs on CUDA, is written out, and this one takes more "
+          "than {} steps",
+          kMaxUnrolledSteps);
+    }
+    state[0] = varyingInteger(step);
+    defineEach(body.inputs, state);
+    runBlock(body);
+    for (size_t k = 0; k < body.outputs.size(); ++k) {
+      const Operand value = values_[body.outputs[k]].value_or(Operand());
+      (k < state.size() ? state[k] : stacked[k - state.size()].emplace_back()) = value;
+    }
+  }
+  state.erase(state.begin());
+  for (size_t k = 0; problems_.empty() && k < stacked.size(); ++k)
+    state.push_back(lowering_.apply("aten::stack", {Operand(stacked[k]), 0}));
+  return state;
 }
 
 void GraphWalker::runChunk(const ir::Node& node, Operand::List& operands) {
@@ -200,41 +322,52 @@ void GraphWalker::defineInputs(const std::vector<Operand>& arguments) {
   const size_t expected =
       std::ranges::count_if(graph_.inputs, [](const ir::Input& input) { return !input.bound; });
   if (arguments.size() != expected) fail("the graph takes {} inputs, got {}", expected, arguments.size());
-  for (const ir::ValueId module : graph_.body.inputs) values_[module].emplace();
+  for (const ir::ValueId module : graph_.body.inputs) {
+    values_[module].emplace();
+    isInput_[module] = true;
+  }
   auto argument = arguments.begin();
   for (const ir::Input& input : graph_.inputs) {
-    values_[input.value] = admit(input.bound ? constantStage(*input.bound) : *argument++);
+    values_[input.value] = lowering_.admit(input.bound ? constantStage(*input.bound) : *argument++);
+    isInput_[input.value] = true;
   }
 }
 
-Operand GraphWalker::admit(const Operand& input) {
-  if (input.isNumber()) {
-    Number number = input.number();
-    number.varying = true;
-    if (number.runtime) {
-      number.read = &program_.readFloats;
-      admit(StageRef(number.runtime->stage));
+Whereabouts GraphWalker::whereabouts(bool withLive) {
+  Whereabouts place{{node_->op, node_->line, node_->label}};
+  if (withLive && lastUses_.empty()) lastUses_ = lastUses(root_, values_.size());
+  for (size_t id = 0; withLive && id < values_.size(); ++id) {
+    if (lastUses_[id] >= position_ && values_[id]) place.live.push_back(values_[id].value_or(Operand()));
+  }
+  return place;
+}
+
+void GraphWalker::runRoot() {
+  try {
+    runBlock(root_);
+  } catch (const OpenCut&) {
+    // An unknown op is refused now, and not when a call first gets that far.
+    for (const ir::Node& node : std::span(root_.nodes).subspan(position_ + 1)) {
+      if (node.op != "prim::If") nameUnknownOps(node);
     }
-    return number;
+    if (problems_.empty()) throw;
   }
-  if (input.isTensor()) {
-    const StageRef tensor = input.tensor();
-    tensor->id = -1;  // An earlier attempt may have numbered it.
-    lowering_.commit(lowering_.aliases().allocate(tensor, tensor->strides), "input", 0);
-  }
-  return input;
+  if (!problems_.empty()) fail("{}", fmt::join(problems_, "\n"));
 }
 
 void GraphWalker::runBlock(const ir::Block& block) {
+  const ir::Node* const holder = node_;
   for (const ir::Node& node : block.nodes) {
-    const bool definesInput = node.outputs.size() == 1 && values_[node.outputs[0]];
-    if (definesInput) continue;
+    if (node.outputs.size() == 1 && isInput_[node.outputs[0]]) continue;
+    node_ = &node;
+    if (&block == &root_) position_ = static_cast<int>(&node - block.nodes.data());
     try {
       runNode(node);
     } catch (const Error& error) {
       problems_.push_back(fmt::format("{}: {}", ir::locate(graph_, node), error.what()));
     }
   }
+  node_ = holder;
 }
 
 void GraphWalker::runNode(const ir::Node& node) {
@@ -250,6 +383,13 @@ void GraphWalker::runNode(const ir::Node& node) {
   for (const ir::ValueId id : node.inputs) operands.push_back(values_[id].value_or(Operand()));
   if (primitive != nullptr) {
     (this->*primitive)(node, operands);
+    return;
+  }
+  if (&root_ != &graph_.body && node.op == "aten::select" && selectsByData(operands)) {
+    // Nothing in a loop's body is written to, so a gather does as well as a view, and needs no cut.
+    Operand::List indices(wrapDim(operands[1].integer(), operands[0].tensor().rank()));
+    indices.emplace_back(operands[2].tensor());
+    define(node, lowering_.apply("aten::index", {operands[0], Operand(std::move(indices))}));
     return;
   }
   if (operands.empty() || outOfPlaceName(node.op).empty()) {
@@ -313,7 +453,7 @@ Operand GraphWalker::applyAsAnnotated(const ir::Node& node, Operand::List operan
 }
 
 void GraphWalker::define(const ir::Node& node, Operand result) {
-  lowering_.commit(result, node.op, node.line);
+  lowering_.commit(result, node.op, node.line, node.label);
   if (node.outputs.size() == 1) {
     // A script's `2 ** 3` is a float.
     const bool real = graph_.values[node.outputs[0]].type.kind == ir::Type::Kind::Float;
@@ -341,21 +481,29 @@ void GraphWalker::addOutput(const Operand& value) {
 }
 
 Program lowerOnce(const ir::Graph& graph, const std::vector<Operand>& arguments, Device::Kind device,
-                  bool trackAliases) {
+                  bool trackAliases, Cuts* cuts) {
+  if (cuts != nullptr) *cuts = {.answers = cuts->answers, .guesses = cuts->guesses};
   Program program;
   program.file = graph.file;
-  GraphWalker(graph, program, device, trackAliases).run(arguments);
+  Lowering lowering(program, device, trackAliases, cuts);
+  try {
+    GraphWalker(graph, graph.body, lowering).run(arguments);
+  } catch (const OpenCut&) {
+    program.outputs.clear();
+  }
   return program;
 }
 
 }  // namespace
 
-Program lowerGraph(const ir::Graph& graph, std::vector<Operand> arguments, Device::Kind device) {
+Program lowerGraph(const ir::Graph& graph, std::vector<Operand> arguments, Device::Kind device, Cuts* cuts) {
+  // The answers are for these sizes alone, and the graph's first cut has asked for aliases.
+  if (cuts != nullptr && !cuts->answers.empty()) return lowerOnce(graph, arguments, device, true, cuts);
   return lowerGuarded(graph, arguments, [&](const std::vector<Operand>& given) {
     try {
-      return lowerOnce(graph, given, device, false);
+      return lowerOnce(graph, given, device, false, cuts);
     } catch (const Aliases::Needed&) {
-      return lowerOnce(graph, given, device, true);
+      return lowerOnce(graph, given, device, true, cuts);
     }
   });
 }

@@ -14,13 +14,6 @@ namespace {
 /// Only a user's op that calls itself nests this deep.
 constexpr size_t kMaxOpNesting = 100;
 
-void gatherTensors(const Operand& operand, std::vector<StageRef>& tensors) {
-  if (operand.isTensor()) tensors.push_back(operand.tensor());
-  if (operand.isNumber() && operand.number().runtime) tensors.emplace_back(operand.number().runtime->stage);
-  if (!operand.isList()) return;
-  for (const Operand& item : operand.list()) gatherTensors(item, tensors);
-}
-
 /// An in-place op's result as its first operand must hold it.
 StageRef fitToSelf(const StageRef& result, const StageRef& self) {
   if (result.shape() != self.shape()) {
@@ -49,8 +42,26 @@ Operand Call::op(std::string_view name, Operand::List operands) const {
   return lowering_.apply(name, std::move(operands));
 }
 
-Lowering::Lowering(Program& program, Device::Kind device, bool trackAliases)
-    : program_(program), device_(device), table_(OpTable::current()), aliases_(trackAliases) {}
+Lowering::Lowering(Program& program, Device::Kind device, bool trackAliases, Cuts* cuts)
+    : program_(program), device_(device), table_(OpTable::current()), aliases_(trackAliases), cuts_(cuts) {}
+
+Operand Lowering::admit(const Operand& input) {
+  if (input.isNumber()) {
+    Number number = input.number();
+    number.varying = true;
+    if (number.runtime) {
+      number.read = this;
+      admit(StageRef(number.runtime->stage));
+    }
+    return number;
+  }
+  if (input.isTensor()) {
+    const StageRef tensor = input.tensor();
+    tensor->id = -1;  // An earlier attempt may have numbered it.
+    commit(aliases_.allocate(tensor, tensor->strides), "input", 0);
+  }
+  return input;
+}
 
 bool Lowering::knows(std::string_view name) const {
   return table_->find(name) != nullptr || table_->find(outOfPlaceName(name)) != nullptr;
@@ -138,6 +149,13 @@ Operand Lowering::applyInPlace(std::string_view name, Operand::List operands) {
     uncommitted_.push_back(aliases_.write(self, fitToSelf(result, self), uniform));
   }
   return aliases_.current(self);
+}
+
+void Lowering::gatherTensors(const Operand& operand, std::vector<StageRef>& tensors) {
+  if (operand.isTensor()) tensors.push_back(operand.tensor());
+  if (operand.isNumber() && operand.number().runtime) tensors.emplace_back(operand.number().runtime->stage);
+  if (!operand.isList()) return;
+  for (const Operand& item : operand.list()) gatherTensors(item, tensors);
 }
 
 void Lowering::commit(const Operand& result, const std::string& op, int line, const std::string& label) {

@@ -24,7 +24,7 @@ constexpr std::array<std::pair<int64_t, DType>, 12> kScalarTypeCodes{{
 }};
 
 Scalar readNumber(const Number& number, DType as) {
-  if (number.read != nullptr) *number.read = true;
+  if (number.read != nullptr) number.value = number.read->read(number);
   return convert(number.value, number.dtype, as);
 }
 

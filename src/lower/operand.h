@@ -10,16 +10,26 @@
 
 namespace frit {
 
+struct Number;
+
+/// Gives the value of a number that kernels compute, at the price of a plan that serves only that value.
+class NumberReader {
+ public:
+  virtual Scalar read(const Number& number) = 0;
+
+ protected:
+  ~NumberReader() = default;
+};
+
 /// A Python bool, int or float. A traced graph's scalar constants and size tensors are Numbers too.
 struct Number {
   DType dtype = DType::Int64;  ///< Bool, Int64 or Float64.
-  Scalar value;
+  mutable Scalar value;        ///< With `runtime`, it is right only once `real` or `integer` has been called.
   /// It follows from a size or a scalar argument, so it must not reach a kernel's source.
   bool varying = false;
-  /// Set if it follows from a `float` argument: how a kernel computes it, for any value of that argument.
+  /// Set if it follows from a `float` argument or from data: how a kernel computes it, whatever those are.
   Expr runtime;
-  /// With `runtime`: the Program's `readFloats`, to be set when `value` is read.
-  bool* read = nullptr;
+  NumberReader* read = nullptr;  ///< Goes with `runtime`.
 
   /// The number as an expression: a literal, a parameter or `runtime`. Prefer this to reading the value.
   Expr expr(DType as) const;

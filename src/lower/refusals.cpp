@@ -11,15 +11,9 @@ struct Refusal {
   const char* reason;
 };
 
-constexpr std::array<Refusal, 5> kRefusals{{
+constexpr std::array<Refusal, 2> kRefusals{{
     {" CallMethod CallFunction ",
      "the body of the call is not in this text; print the module's inlined_graph"},
-    {" Loop ", "loops are not supported; trace the function, which unrolls them"},
-    {" nonzero nonzero_numpy argwhere masked_select unique _unique2 unique_dim unique_consecutive bincount ",
-     "the shape of its result depends on data, which is not supported"},
-    {" rand rand_like randn randn_like randint randint_like randperm bernoulli multinomial normal uniform "
-     "random exponential poisson rrelu ",
-     "random ops are not supported"},
     {" complex polar view_as_complex view_as_real imag angle fft_fft fft_ifft fft_rfft fft_irfft ",
      "complex numbers are not supported"},
 }};

@@ -83,6 +83,7 @@ Schema::Kind Schema::parseKind(std::string_view type) {
   if (type == "bool") return Kind::Bool;
   if (type == "str" || type == "Device") return Kind::String;
   if (type == "Layout" || type == "MemoryFormat") return Kind::Int;
+  if (type == "Generator") return Kind::String;  // No graph can hold one, so only None fits.
   if (type == "Any") return Kind::Any;
   fail("unknown type '{}'", type);
 }

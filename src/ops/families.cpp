@@ -34,6 +34,14 @@ void registerFamilies(Registrar& registrar) {
   registerRegions(registrar);
   registerBags(registrar);
   registerConvolutionGradients(registrar);
+
+  registerSorting(registrar);
+  registerBinning(registrar);
+  registerSelecting(registrar);
+  registerFourier(registrar);
+  registerRandom(registrar);
+  registerRecurrent(registrar);
+  registerGrouped(registrar);
 }
 
 }  // namespace frit

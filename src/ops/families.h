@@ -36,4 +36,12 @@ void registerRearranging(Registrar& registrar);
 void registerSlices(Registrar& registrar);
 void registerViews(Registrar& registrar);
 
+void registerSorting(Registrar& ops);
+void registerBinning(Registrar& ops);
+void registerSelecting(Registrar& ops);
+void registerFourier(Registrar& ops);
+void registerRandom(Registrar& ops);
+void registerRecurrent(Registrar& ops);
+void registerGrouped(Registrar& ops);
+
 }  // namespace frit

@@ -120,10 +120,13 @@ std::vector<TensorType> inferOutputs(const Graph& graph, Arguments inputs) {
       inputs.size() == 0 ? declaredInputs(irOf(graph)) : std::vector<Argument>();
   if (inputs.size() == 0) inputs = declared;
   const AnnotatedGraph annotated = annotate(nullptr, irOf(graph), inputs, {});
-  const Program program = lowerGraph(irOf(graph), inputOperands(annotated, inputs), annotated.device.kind);
+  Cuts cuts{.guesses = true};
+  const Program program =
+      lowerGraph(irOf(graph), inputOperands(annotated, inputs), annotated.device.kind, &cuts);
   std::vector<TensorType> types;
   types.reserve(program.outputs.size());
-  for (const StageRef& output : program.outputs) types.push_back({output.dtype(), output.shape()});
+  for (const StageRef& output : program.outputs)
+    types.push_back({output.dtype(), cuts.open ? Shape(output.rank(), -1) : output.shape()});
   return types;
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "runtime/arguments.h"
 #include "runtime/explain.h"
+#include "runtime/interrupt.h"
 
 namespace frit {
 
@@ -37,6 +38,8 @@ struct Fusion::Call : CallLists {
   }
   Call(const Call&) = delete;
   ~Call() { spare() = std::move(*this); }
+
+  std::unique_ptr<Progress> progress;  ///< Holds what the segments stored, if there are any.
 
   static CallLists& spare() {
     thread_local CallLists lists;
@@ -104,19 +107,42 @@ std::shared_ptr<const Plan> Fusion::planCall(Call& call, CallArguments passed) {
   return plan;
 }
 
-void Fusion::prepare(Arguments inputs, std::optional<Arguments> outputs) {
+std::shared_ptr<const Plan> Fusion::runSegments(Call& call, CallArguments passed) {
+  std::shared_ptr<const Plan> plan = planCall(call, passed);
+  if (!plan->stored) return plan;
+  const auto inputs = static_cast<ptrdiff_t>(passed.inputs.size());
+  Progress& progress = *(call.progress = std::make_unique<Progress>(std::span(call.addresses).first(inputs)));
+  while (true) {
+    if (plan->random) progress.needKey();
+    for (const Segment& segment : plan->segments) progress.run(segment);
+    if (!plan->open) break;
+    pollInterrupt();
+    const Shape& answer = progress.answers().back();
+    call.words.insert(call.words.end(), {-3, std::ssize(answer)});
+    call.words.insert(call.words.end(), answer.begin(), answer.end());
+    passed.answers = progress.answers();
+    passed.stored = &plan->stored.value();
+    plan = planCall(call, passed);
+  }
+  call.addresses.insert(call.addresses.begin() + inputs, progress.addresses().begin() + inputs,
+                        progress.addresses().end());
+  return plan;
+}
+
+std::shared_ptr<const Plan> Fusion::prepare(Arguments inputs, std::optional<Arguments> outputs) {
   Call call(annotated_, inputs, outputs);
-  findPlan(call, {inputs, outputs});
+  return findPlan(call, {inputs, outputs});
 }
 
 void Fusion::launch(Arguments inputs, Arguments outputs, void* stream) {
   Call call(annotated_, inputs, outputs);
-  planCall(call, {inputs, outputs})->executable->run(call.addresses, stream);
+  const std::shared_ptr<const Plan> plan = runSegments(call, {inputs, outputs});
+  plan->executable->run(call.addresses, stream);
 }
 
 std::vector<Tensor> Fusion::run(Arguments inputs, void* stream) {
   Call call(annotated_, inputs, std::nullopt);
-  const std::shared_ptr<const Plan> plan = planCall(call, {inputs});
+  const std::shared_ptr<const Plan> plan = runSegments(call, {inputs});
   std::vector<Tensor> outputs;
   outputs.reserve(plan->outputs.size());
   for (const auto& [shape, dtype, quantization] : plan->outputs) {

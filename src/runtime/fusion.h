@@ -13,8 +13,8 @@ class Fusion {
  public:
   explicit Fusion(AnnotatedGraph annotated) : annotated_(std::move(annotated)) {}
 
-  /// Plans and compiles for example arguments.
-  void prepare(Arguments inputs, std::optional<Arguments> outputs);
+  /// Plans and compiles for example arguments, as far as that needs none of their data.
+  std::shared_ptr<const Plan> prepare(Arguments inputs, std::optional<Arguments> outputs);
   void launch(Arguments inputs, Arguments outputs, void* stream);
   std::vector<Tensor> run(Arguments inputs, void* stream);
 
@@ -33,6 +33,8 @@ class Fusion {
   Digest planKey(Call& call, const std::vector<Overlap>& overlaps, bool withFloats) const;
   std::shared_ptr<const Plan> findPlan(Call& call, const CallArguments& passed);
   std::shared_ptr<const Plan> planCall(Call& call, CallArguments passed);
+  /// Runs all that comes before a call's last kernels, and returns the plan that has those.
+  std::shared_ptr<const Plan> runSegments(Call& call, CallArguments passed);
 
   AnnotatedGraph annotated_;
   LruCache<const Plan> plans_{kPlanCacheBytes, kMinPlans};

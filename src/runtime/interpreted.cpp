@@ -12,20 +12,20 @@ namespace {
 class InterpretedExecutable : public Executable {
  public:
   InterpretedExecutable(Program program, std::vector<Result> results)
-      : program_(std::move(program)), results_(std::move(results)) {
-    // The interpreter returns the write-backs last.
-    std::rotate(results_.begin(), results_.begin() + std::ssize(program_.writeBacks), results_.end());
-  }
+      : program_(std::move(program)), results_(std::move(results)) {}
 
   void run(std::span<void* const> arguments, void* /*stream*/) const override {
     ++counter("interpreted");
     std::vector<Tensor> inputs(arguments.size(), emptyHost({0}, DType::Bool));
     for (const StageRef& stage : program_.stages()) {
-      if (stage->kind != Stage::Kind::Input) continue;
+      // The results of later loops are not arguments yet.
+      if (stage->kind != Stage::Kind::Input || stage->argument >= std::ssize(arguments)) continue;
       inputs[stage->argument] =
           Tensor::wrap(arguments[stage->argument], stage.shape(), stage->strides, stage.dtype());
     }
-    const std::vector<Tensor> values = interpret(program_, inputs);
+    std::vector<StageRef> wanted(results_.size());
+    std::ranges::transform(results_, wanted.begin(), &Result::value);
+    const std::vector<Tensor> values = interpret(program_, wanted, inputs);
     for (size_t k = 0; k < results_.size(); ++k) {
       const Result& result = results_[k];
       copyElements(values[k], Tensor::wrap(arguments[result.argument], result.value.shape(), result.strides,

@@ -7,6 +7,7 @@
 #include "graph/ir.h"
 #include "runtime/constants.h"
 #include "runtime/overlap.h"
+#include "runtime/segments.h"
 
 namespace frit {
 
@@ -24,6 +25,8 @@ struct AnnotatedGraph {
   std::vector<InputKind> inputs;
   Device device;
   bool fusing = true;
+  /// For the body of a loop, this stands in for `graph`.
+  std::function<Program(Operand::List arguments, Cuts& cuts)> lower;
 };
 
 /// The arguments that a plan is for. Planning reads none of the tensors' elements.
@@ -31,17 +34,19 @@ struct CallArguments {
   Arguments inputs;
   std::optional<Arguments> outputs;  ///< Empty if the call allocates them.
   std::vector<Overlap> overlaps;
-};
-
-struct OutputType {
-  Shape shape;
-  DType dtype;
-  Quantization quantization;
+  // For a plan that goes on from an open one: the call's answers so far, and what that plan left stored.
+  std::span<const Shape> answers;
+  const StoredStages* stored = nullptr;
 };
 
 struct Plan {
+  std::vector<Segment> segments;       ///< They run first.
+  std::optional<StoredStages> stored;  ///< Set if its kernels take the further arguments of segments.h.
+  bool random = false;
+  bool open = false;  ///< Its last segment gives an answer, and the plan for that does the rest.
+
   std::unique_ptr<Executable> executable;
-  std::vector<OutputType> outputs;
+  std::vector<ValueType> outputs;
   std::vector<Extent> extents;  ///< Of the arguments that could overlap; empty if none is written.
   bool readFloats = false;      ///< It serves only these values of the `float` inputs.
   std::vector<Counter*> counters;

@@ -90,7 +90,7 @@ TEST_CASE("kernels give PyTorch's results for a sample of the fixtures") {
 }
 
 TEST_CASE("kernels give PyTorch's results for all fixtures" * doctest::skip()) {
-  for (const std::string& family : fixtureFamilies()) {
+  for (const std::string& family : cudaFixtureFamilies()) {
     SUBCASE(family.c_str()) { checkFixtures(loadFixtures(family)); }
   }
 }

@@ -133,15 +133,13 @@ TEST_CASE("only the branch that is taken is lowered, and it may grow a list") {
       %same : Tensor[] = aten::append(%pieces, %negated)
       -> (%negated)
     block1():
-      %found : Tensor = aten::nonzero(%x)
+      %found : Tensor = mine::mystery(%x)
       -> (%found)
   %joined : Tensor = aten::cat(%pieces, %zero)
   %both : (Tensor, Tensor, int) = prim::TupleConstruct(%y, %joined, %rank)
   return (%both))";
   CHECK(resultsOf(text, {counting({2})}) == Results{{0, -1}, {0, 1, 0, -1}, {1}});
-  CHECK_THROWS_WITH(
-      lowered(text, {counting({2, 2})}),
-      "aten::nonzero (line 13): the shape of its result depends on data, which is not supported");
+  CHECK_THROWS_WITH(lowered(text, {counting({2, 2})}), "mine::mystery (line 13): unknown op");
 }
 
 TEST_CASE("a script makes a tensor from lists of numbers and sizes") {
@@ -197,13 +195,13 @@ TEST_CASE("errors name the op, its line and what was expected") {
 
 TEST_CASE("one message names every op that is refused") {
   const std::string text = R"(graph(%x : Tensor):
-  %a : Tensor = aten::rand_like(%x)
+  %a : Tensor = aten::view_as_complex(%x)
   %b : Tensor = aten::relu(%a)
   %c : Tensor = mine::mystery(%b)
   %d : Tensor = prim::CallMethod[name="forward"](%x)
   return (%c, %d))";
   CHECK_THROWS_WITH(lowered(text, {counting({2})}),
-                    "aten::rand_like (line 2): random ops are not supported\n"
+                    "aten::view_as_complex (line 2): complex numbers are not supported\n"
                     "mine::mystery (line 4): unknown op\n"
                     "prim::CallMethod (line 5): the body of the call is not in this text; print the module's "
                     "inlined_graph");

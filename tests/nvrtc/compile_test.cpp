@@ -64,7 +64,7 @@ TEST_CASE("the workloads compile") {
 TEST_CASE("a sample of the fixtures compiles") { compileFixtures(spreadOfFixtures(40)); }
 
 TEST_CASE("all fixtures compile" * doctest::skip()) {
-  for (const std::string& family : fixtureFamilies()) {
+  for (const std::string& family : cudaFixtureFamilies()) {
     SUBCASE(family.c_str()) { compileFixtures(loadFixtures(family)); }
   }
 }

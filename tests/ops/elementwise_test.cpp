@@ -62,7 +62,7 @@ TEST_CASE("elementwise errors name their cause") {
   refuses("aten::pow(%x, %s)", DType::Int32, intArgument(-1), "negative integer power");
   refuses("aten::add(%x, %x, %s)", DType::Int32, floatArgument(0.5), "a float alpha does not suit int32");
   refuses("aten::add(%x, %x, %s)", DType::Int8, intArgument(300), "300 cannot be converted to int8");
-  refuses("aten::dropout(%x, %s, %true)", DType::Float32, floatArgument(0.5), "random");
+  refuses("aten::dropout(%x, %s, %true)", DType::Float32, floatArgument(1.5), "between 0 and 1");
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "interp/interpreter.h"
 #include "lower/lower_graph.h"
 #include "lower/registry.h"
+#include "support/tensors.h"
 
 namespace frit::test {
 namespace {
@@ -37,6 +38,14 @@ std::pair<Operand, Tensor> bindInput(const FixtureInput& input, int position) {
   return {number, tensor};
 }
 
+/// The runtime acts at cuts and supplies random keys. Without a compiler it interprets each segment.
+std::vector<Tensor> runInSegments(const Graph& graph, const Fixture& fixture) {
+  std::vector<Argument> arguments;
+  for (const FixtureInput& input : fixture.inputs)
+    arguments.push_back(std::visit([](const auto& value) { return Argument(value); }, input));
+  return interpreting().getOrCompile(graph, arguments)->run(arguments);
+}
+
 /// How the interpreter's results differ from the fixture's. It is empty if they match. An expected
 /// error is also added to `errors`.
 std::string interpretedDifference(const Fixture& fixture, std::string& errors) {
@@ -49,7 +58,10 @@ std::string interpretedDifference(const Fixture& fixture, std::string& errors) {
   }
   const Graph graph = Graph::parse(graphText({&fixture, 1}));
   try {
-    const Program program = lowerGraph(irOf(graph), operands, Device::CPU);
+    Cuts cuts;
+    const Program program = lowerGraph(irOf(graph), operands, Device::CPU, &cuts);
+    if (cuts.random || !cuts.made.empty())
+      return outcomeDifference(fixture, runInSegments(graph, fixture), tensors);
     const std::vector<Tensor> results = interpret(program, tensors);
     const size_t count = program.outputs.size();
     for (size_t k = 0; k < program.writeBacks.size(); ++k) {

@@ -74,7 +74,7 @@ std::vector<Fixture> sampleFixtures(const std::vector<Fixture>& fixtures, int st
 
 std::vector<Fixture> spreadOfFixtures(size_t stride) {
   std::vector<Fixture> spread;
-  for (const std::string& family : fixtureFamilies()) {
+  for (const std::string& family : cudaFixtureFamilies()) {
     const std::vector<Fixture> all = loadFixtures(family);
     for (size_t k = 0; k < all.size(); k += stride) spread.push_back(all[k]);
   }

@@ -87,6 +87,12 @@ std::vector<std::string> fixtureFamilies() {
   return families;
 }
 
+std::vector<std::string> cudaFixtureFamilies() {
+  std::vector<std::string> families = fixtureFamilies();
+  std::erase(families, "programs");
+  return families;
+}
+
 std::vector<Fixture> loadFixtures(const std::string& family) {
   const Json file = Json::from_msgpack(
       std::ifstream(fmt::format("{}/{}.msgpack", kFixtureFolder, family), std::ios::binary));

@@ -40,6 +40,8 @@ struct Fixture {
 
 /// The names of the files in tests/ops/fixtures, in order.
 std::vector<std::string> fixtureFamilies();
+/// The same, less those whose ops need routines, cuts or loops.
+std::vector<std::string> cudaFixtureFamilies();
 std::vector<Fixture> loadFixtures(const std::string& family);
 
 /// The file that has a line for each failing fixture of a family, in order, with the error that Frit must

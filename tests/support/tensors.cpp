@@ -30,6 +30,11 @@ std::vector<double> valuesOf(const Tensor& tensor) {
   return values;
 }
 
+const FusionCompiler& interpreting() {
+  static const FusionCompiler compiler(Config{.cxx = "no-such-compiler", .cacheDir = "/dev/null"});
+  return compiler;
+}
+
 Graph workloadGraph(const std::string& name) {
   return Graph::load(FRIT_SOURCE_DIR "/tools/bench/graphs/" + name + ".ir");
 }

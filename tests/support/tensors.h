@@ -19,6 +19,9 @@ std::vector<double> valuesOf(const Tensor& tensor);
 /// One of tools/bench/graphs.
 Graph workloadGraph(const std::string& name);
 
+/// One that has neither a host compiler nor a cache, and so interprets.
+const FusionCompiler& interpreting();
+
 /// How much a counter has gone up since this was made.
 class CounterDelta {
  public:

@@ -123,14 +123,6 @@ Operand lowerGlu(const Call& call) {
   });
 }
 
-Operand lowerDropout(const Call& call) {
-  const double probability = call[1].real();
-  if (!(probability >= 0 && probability <= 1)) fail("p must be between 0 and 1, but is {}", probability);
-  if (call[2].boolean() && probability != 0)
-    fail("is random when training, and random ops are not supported");
-  return call[0];
-}
-
 }  // namespace
 
 void registerActivations(Registrar& ops) {
@@ -167,9 +159,6 @@ void registerActivations(Registrar& ops) {
   addElementwise(ops, "aten::softshrink(Tensor self, Scalar lambd=0.5)", Floats, softShrink);
   addElementwise(ops, "aten::threshold(Tensor self, Scalar threshold, Scalar value)", Numbers,
                  [](const Elements& x) { return select(x[0] <= x.precise(1), x.checked(2), x[0]); });
-
-  ops.add("aten::dropout(Tensor input, float p, bool train)", OpClass::Elementwise, lowerDropout);
-  ops.alias("aten::feature_dropout", "aten::dropout");
 }
 
 }  // namespace frit

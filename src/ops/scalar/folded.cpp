@@ -42,10 +42,22 @@ Operand itemOf(const Call& call) {
   if (tensor.numel() != 1) fail("expected a tensor of one element, got shape {}", str(tensor.shape()));
   int budget = 500;
   const Expr known = foldKnown(tensor.load(Indices(tensor.rank())), budget);
-  if (!known) fail("its result depends on data, which is not supported; keep the value in a tensor");
+  if (!known) return call.lowering().numberOf(tensor);
   const DType integer = known.dtype() == DType::Bool ? DType::Bool : DType::Int64;
   return Number{isFloating(known.dtype()) ? DType::Float64 : integer, known->value,
                 known->op == Op::Parameter};
+}
+
+/// The number, or the list of numbers, that a tensor of rank 0 or 1 holds.
+Operand numbersOf(const Call& call) {
+  const StageRef tensor = call[0].tensor();
+  if (tensor.rank() == 0) return itemOf(call);
+  if (tensor.rank() > 1) fail("expected a tensor of rank 0 or 1, got shape {}", str(tensor.shape()));
+  const DType integer = tensor.dtype() == DType::Bool ? DType::Bool : DType::Int64;
+  Operand::List numbers;
+  for (const Scalar value : call.lowering().valuesOf(tensor))
+    numbers.emplace_back(Number{isFloating(tensor.dtype()) ? DType::Float64 : integer, value, true});
+  return numbers;
 }
 
 Operand varyingIntegers(const Shape& values) {
@@ -132,6 +144,8 @@ void registerTensorFacts(Registrar& registrar) {
       [](const Call& call) { return call.lowering().device() == Device::CPU ? "cpu" : "cuda"; });
   add("prim::is_cuda(Tensor a)", [](const Call& call) { return call.lowering().device() == Device::CUDA; });
   add("aten::item(Tensor self)", itemOf);
+  add("aten::tolist(Tensor self)", numbersOf);
+  add("prim::tolist(Tensor self, int rank, int type)", numbersOf);
   registrar.alias("aten::sym_size", "aten::size");
   registrar.alias("prim::shape", "aten::size");
   registrar.alias("aten::sym_stride", "aten::stride");

@@ -8,6 +8,7 @@
 #include "lower/promotion.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
+#include "ops/programs/selecting.h"
 
 namespace frit {
 
@@ -228,10 +229,6 @@ class Selection {
     Shape indexed;
     for (size_t dim = 0; dim < indices.size(); ++dim) {
       if (indices[dim].isNone()) continue;
-      const DType dtype = indices[dim].tensor().dtype();
-      if (dtype == DType::Bool || dtype == DType::UInt8) {
-        fail("indexing by a mask is not supported, because the shape would depend on data");
-      }
       indices_[dim] = indexTensor(indices[dim]);
       common_ = broadcastShapes(common_, indices_[dim].shape());
       indexed.push_back(static_cast<int64_t>(dim));
@@ -272,7 +269,7 @@ class Selection {
 
 StageRef indexByTensors(const Call& call) {
   const StageRef self = plainTensor(call[0]);
-  const Selection selection(self.shape(), call[1].list());
+  const Selection selection(self.shape(), withoutMasks(call, self.shape(), call[1].list()));
   return compute(selection.shape(), [&](const Indices& at) { return self.load(selection.locate(at)); });
 }
 
@@ -299,7 +296,7 @@ StageRef indexPut(const Call& call) {
       (values.numel() == 1 || values.rank() + indices[0].tensor().rank() <= self.rank())) {
     return putWhere(self, indices[0].tensor(), values, call[3].boolean());
   }
-  const Selection selection(self.shape(), indices);
+  const Selection selection(self.shape(), withoutMasks(call, self.shape(), indices));
   const Shape shape = selection.shape();
   requireBroadcast(values, shape);
   if (numel(shape) == 0) return copyOf(self);

@@ -1,7 +1,7 @@
 // The positions at which a mask is true. A task takes one block, whose place in the result is already known.
 // needs: routines/matrix.h
 
-namespace frit {
+namespace frit::routines {
 
 /// For each byte, the numbers of the bits that are set in it, the lowest first.
 struct SetBits {
@@ -71,4 +71,4 @@ FRIT_INLINE void compact(RoutineTask<3> task) {
   }
 }
 
-}  // namespace frit
+}  // namespace frit::routines

@@ -2,7 +2,7 @@
 // row, so every length runs on whole vectors.
 // needs: routines/matrix.h
 
-namespace frit {
+namespace frit::routines {
 
 template <class V>
 struct Pair {
@@ -55,13 +55,14 @@ void transformRows(RoutineTask<4> task, i64 top, i64 count) {
   const Matrix<const T> imaginary = task.matrix<const T>(1);
   const Matrix<T> result = task.matrix<T>(3);
   const i64 length = real.width;
+  const bool isComplex = task.setting(0);
   Pair<V>* terms = task.take<Pair<V>>(length);
   Pair<V>* spare = task.take<Pair<V>>(length);
   for (i64 k = 0; k < length; ++k) {
-    terms[k] = {};
+    terms[k] = {V{}, V{}};
     for (i64 lane = 0; lane < count; ++lane) {
       ((Lanes*)&terms[k].real)[lane].value = real(top + lane, k);
-      ((Lanes*)&terms[k].imaginary)[lane].value = imaginary(top + lane, k);
+      if (isComplex) ((Lanes*)&terms[k].imaginary)[lane].value = imaginary(top + lane, k);
     }
   }
   for (i64 stride = 1, radix = 4; stride < length; stride *= radix) {
@@ -86,4 +87,4 @@ FRIT_INLINE void fourier(RoutineTask<4> task) {
                                                   clip(task.p.tileWidth, task.matrix<T>(3).rows - top));
 }
 
-}  // namespace frit
+}  // namespace frit::routines

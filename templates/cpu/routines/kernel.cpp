@@ -8,7 +8,7 @@ extern "C" [[gnu::visibility("default")]] int FRIT_KERNEL(const Params& p, char*
   for (i64 task = begin; task < end; ++task) {
     i64 plane = task;
     const i64 tile = takeDigit(plane, p.tilesAcross);
-    ${routine}<${type}>({p, Addresses(origin, p.planes, plane), tile, scratch});
+    routines::${routine}<${type}>({p, Addresses(origin, p.planes, plane), tile, scratch});
   }
   return 0;
 }

@@ -1,7 +1,7 @@
 // How a routine sees its operands and its result: as one matrix for each slot.
 // needs: loops.h
 
-namespace frit {
+namespace frit::routines {
 
 template <class T>
 struct Matrix {
@@ -38,4 +38,4 @@ struct RoutineTask {
   }
 };
 
-}  // namespace frit
+}  // namespace frit::routines

@@ -2,7 +2,7 @@
 // and nothing after that branches on a comparison of two keys.
 // needs: routines/matrix.h
 
-namespace frit {
+namespace frit::routines {
 
 template <class T>
 FRIT_INLINE Unsigned<T> keyOf(T x) {
@@ -133,4 +133,4 @@ FRIT_INLINE void order(RoutineTask<2> task) {
   for (i64 k = 0; k < result.width; ++k) result[k] = positions[k];
 }
 
-}  // namespace frit
+}  // namespace frit::routines

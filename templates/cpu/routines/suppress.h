@@ -1,7 +1,7 @@
 // Non-maximum suppression. Each box is compared with those that have stayed so far, a vector at a time.
 // needs: routines/matrix.h
 
-namespace frit {
+namespace frit::routines {
 
 template <class T>
 FRIT_INLINE void suppress(RoutineTask<3> task) {
@@ -37,4 +37,4 @@ FRIT_INLINE void suppress(RoutineTask<3> task) {
   }
 }
 
-}  // namespace frit
+}  // namespace frit::routines

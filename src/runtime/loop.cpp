@@ -1,0 +1,244 @@
+#include "runtime/loop.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "base/tensor.h"
+#include "runtime/interrupt.h"
+
+namespace frit {
+namespace {
+
+int64_t bytesOf(const Shape& shape, DType dtype) { return numel(shape) * elementSize(dtype); }
+
+/// A view with the dtype and quantization of `like`.
+Tensor viewLike(const Tensor& like, void* data, Shape sizes, Shape strides) {
+  const Tensor view = Tensor::wrap(data, std::move(sizes), std::move(strides), like.dtype());
+  return isQuantized(like.dtype()) ? view.withQuantization(like.quantization()) : view;
+}
+
+/// A result that the steps give piece by piece.
+class JoinedResult {
+ public:
+  /// Without `whole`, it grows as the pieces come.
+  JoinedResult(const ValueType* whole, bool backwards) : grows_(whole == nullptr), backwards_(backwards) {
+    if (whole != nullptr) accept(whole->shape, whole->dtype);
+    if (whole != nullptr) reserve(whole->shape[0]);
+  }
+
+  /// Checks that pieces of this type go with the earlier ones.
+  void accept(Shape piece, DType dtype) {
+    piece[0] = 1;
+    if (!row_.empty() && (piece != row_ || dtype != dtype_)) {
+      fail("the steps of a loop give {} {} and then {} {}, which cannot be stacked", name(dtype_), str(row_),
+           name(dtype), str(piece));
+    }
+    row_ = std::move(piece);
+    dtype_ = dtype;
+    rowBytes_ = bytesOf(row_, dtype_);
+  }
+
+  /// Where the next piece goes.
+  char* extend(int64_t rows) {
+    if (rows > capacity_ - used_) {
+      if (!grows_) fail("the steps of a loop give more than {} rows", capacity_);
+      reserve(std::max(2 * capacity_, used_ + rows));
+    }
+    used_ += rows;
+    return start() + (backwards_ ? capacity_ - used_ : used_ - rows) * rowBytes_;
+  }
+
+  Tensor finish() {
+    if (row_.empty()) return emptyHost({0}, dtype_);
+    if (grows_) reserve(used_);
+    const int64_t missing = capacity_ - used_;
+    if (missing > 0) std::memset(extend(missing), 0, missing * rowBytes_);
+    return memory_;
+  }
+
+ private:
+  char* start() const { return static_cast<char*>(memory_.data()); }
+
+  void reserve(int64_t rows) {
+    Shape shape = row_;
+    shape[0] = capacity_ = rows;
+    const Tensor old = std::exchange(memory_, emptyHost(std::move(shape), dtype_));
+    if (used_ * rowBytes_ > 0) std::memcpy(start(), old.data(), used_ * rowBytes_);
+  }
+
+  bool grows_;
+  bool backwards_;
+  Shape row_;  ///< The shape of a piece of one row. Empty before the first.
+  DType dtype_ = DType::Float32;
+  int64_t rowBytes_ = 0;
+  Tensor memory_ = emptyHost({0}, DType::Float32);
+  int64_t capacity_ = 0;  ///< In rows.
+  int64_t used_ = 0;
+};
+
+}  // namespace
+
+/// One run of a loop.
+class LoopPlan::Run {
+ public:
+  Run(const LoopPlan& plan, const std::vector<Tensor>& operands)
+      : loop_(plan.loop_),
+        body_(*plan.body_),
+        operands_(operands),
+        inputs_(plan.inputsOf(operands)),
+        steps_(*static_cast<const int64_t*>(operands[0].data())) {
+    inputs_[0] = Tensor::wrap(&step_, {}, {}, DType::Int64);
+    for (size_t k = 1; k <= loop_.carried; ++k) inputs_[k] = contiguous(inputs_[k]);
+    for (size_t k = 0; k < loop_.joined; ++k)
+      joined_.emplace_back(loop_.results.empty() ? nullptr : &loop_.results[loop_.carried + k],
+                           loop_.backwards);
+  }
+
+  std::vector<Tensor> finish() {
+    do {
+      const std::shared_ptr<const Plan> plan = body_.prepare(inputs_, std::nullopt);
+      for (size_t k = 0; !plan->open && k < joined_.size(); ++k)
+        joined_[k].accept(plan->outputs[firstPiece() + k].shape, plan->outputs[firstPiece() + k].dtype);
+      if (goesOn()) servesAllSteps(*plan) ? repeat(*plan) : stepOnce();
+    } while (goesOn());
+    std::vector<Tensor> results(inputs_.begin() + 1, inputs_.begin() + static_cast<ptrdiff_t>(firstSlice()));
+    for (JoinedResult& joined : joined_) results.push_back(joined.finish());
+    return results;
+  }
+
+ private:
+  bool goesOn() const { return condition_ && step_ < steps_; }
+  // Positions among the body's inputs and outputs.
+  size_t firstSlice() const { return 1 + loop_.carried; }
+  size_t firstCarried() const { return loop_.conditional ? 1 : 0; }
+  size_t firstPiece() const { return firstCarried() + loop_.carried; }
+
+  void* sliceOf(size_t input) const {
+    const Tensor& whole = operands_[input];
+    const int64_t row = loop_.backwards ? steps_ - 1 - step_ : step_;
+    return static_cast<char*>(whole.data()) + row * whole.strides()[0] * elementSize(whole.dtype());
+  }
+
+  bool servesAllSteps(const Plan& plan) const {
+    if (!plan.segments.empty()) return false;
+    for (size_t k = 0; k < loop_.carried; ++k) {
+      if (plan.outputs[firstCarried() + k].shape != inputs_[1 + k].sizes()) return false;
+    }
+    return true;
+  }
+
+  /// A step as a call like any other, which finds its plans and allocates its results.
+  void stepOnce() {
+    pollInterrupt();
+    for (size_t k = firstSlice(); k < firstSlice() + loop_.sliced; ++k)
+      inputs_[k] = viewLike(inputs_[k], sliceOf(k), inputs_[k].sizes(), inputs_[k].strides());
+    const std::vector<Tensor> outputs = body_.run(inputs_, nullptr);
+    if (loop_.conditional) condition_ = *static_cast<const bool*>(outputs[0].data());
+    for (size_t k = 0; k < loop_.carried; ++k) inputs_[1 + k] = outputs[firstCarried() + k];
+    for (size_t k = 0; k < joined_.size(); ++k) {
+      const Tensor& piece = outputs[firstPiece() + k];
+      joined_[k].accept(piece.sizes(), piece.dtype());
+      char* place = joined_[k].extend(piece.sizes()[0]);
+      if (piece.numel() > 0) std::memcpy(place, piece.data(), bytesOf(piece.sizes(), piece.dtype()));
+    }
+    ++step_;
+  }
+
+  /// All the steps that are left. Only addresses change between them: two sets of carried tensors take turns.
+  void repeat(const Plan& plan) {
+    std::vector<void*> addresses;
+    addresses.reserve(inputs_.size() + kRandomKeyWords + plan.outputs.size());
+    for (const Tensor& input : inputs_) addresses.push_back(input.data());
+    RandomKey key{};
+    for (size_t word = 0; plan.random && word < key.size(); ++word) addresses.push_back(&key[word]);
+    const size_t firstOutput = addresses.size();
+    addresses.resize(firstOutput + plan.outputs.size(), &condition_);
+    std::array<std::vector<Tensor>, 2> turns;
+    for (std::vector<Tensor>& turn : turns) {
+      for (size_t k = 1; k <= loop_.carried; ++k)
+        turn.push_back(emptyHost(inputs_[k].sizes(), inputs_[k].dtype()));
+    }
+
+    void** const outputs = addresses.data() + firstOutput;
+    for (; goesOn(); ++step_) {
+      pollInterrupt();
+      if (plan.random) key = drawRandomKey();
+      for (size_t k = firstSlice(); k < firstSlice() + loop_.sliced; ++k) addresses[k] = sliceOf(k);
+      for (size_t k = 0; k < loop_.carried; ++k) outputs[firstCarried() + k] = turns[step_ % 2][k].data();
+      for (size_t k = 0; k < joined_.size(); ++k)
+        outputs[firstPiece() + k] = joined_[k].extend(plan.outputs[firstPiece() + k].shape[0]);
+      plan.executable->run(addresses, nullptr);
+      std::copy_n(outputs + firstCarried(), loop_.carried, addresses.begin() + 1);
+    }
+    std::ranges::copy(turns[(step_ - 1) % 2], inputs_.begin() + 1);
+  }
+
+  const Loop& loop_;
+  Fusion& body_;
+  const std::vector<Tensor>& operands_;
+  std::vector<Tensor> inputs_;  ///< Of the body.
+  std::vector<JoinedResult> joined_;
+  int64_t steps_;
+  int64_t step_ = 0;
+  bool condition_ = true;
+};
+
+LoopPlan::LoopPlan(const AnnotatedGraph& outer, Loop loop, std::vector<CutOperand> operands, BackendJob* job,
+                   bool compiles)
+    : loop_(std::move(loop)), operands_(std::move(operands)) {
+  // Planning reads no elements, so any address will do.
+  alignas(64) static char nothing = 0;
+  std::vector<Tensor> examples;
+  for (CutOperand operand : operands_) {
+    operand.offset = 0;
+    if (examples.size() <= loop_.carried) operand.strides = contiguousStrides(operand.type.shape);
+    examples.push_back(operand.at(&nothing));
+  }
+  examples = inputsOf(examples);
+
+  AnnotatedGraph body{.devices = outer.devices, .device = outer.device, .fusing = outer.fusing};
+  for (const Tensor& input : examples) {
+    body.inputNames.push_back(std::to_string(body.inputs.size()));
+    body.inputs.push_back({input.dtype(), static_cast<int>(input.sizes().size())});
+  }
+  body.lower = [this](Operand::List arguments, Cuts& cuts) {
+    for (size_t k = 0; k < operands_.size(); ++k) {
+      if (isBound(k))
+        arguments.emplace(arguments.begin() + static_cast<ptrdiff_t>(k),
+                          constantStage(operands_[k].constant.value()));
+    }
+    return lowerBody(loop_, arguments, cuts);
+  };
+  if (job != nullptr) {
+    FoldedConstants folded;
+    makePlan(body, {examples}, folded, job, false);
+  }
+  body_ = std::make_unique<Fusion>(std::move(body));
+  if (compiles) body_->prepare(examples, std::nullopt);
+}
+
+bool LoopPlan::isBound(size_t operand) const {
+  return operand > loop_.carried + loop_.sliced && operands_[operand].constant;
+}
+
+std::vector<Tensor> LoopPlan::inputsOf(const std::vector<Tensor>& operands) const {
+  std::vector<Tensor> inputs;
+  for (size_t k = 0; k < operands.size(); ++k) {
+    const Tensor& whole = operands[k];
+    if (k > loop_.carried && k <= loop_.carried + loop_.sliced) {
+      inputs.push_back(viewLike(whole, whole.data(), {whole.sizes().begin() + 1, whole.sizes().end()},
+                                {whole.strides().begin() + 1, whole.strides().end()}));
+    } else if (!isBound(k)) {
+      inputs.push_back(whole);
+    }
+  }
+  return inputs;
+}
+
+std::vector<Tensor> LoopPlan::run(const std::vector<Tensor>& operands) const {
+  return Run(*this, operands).finish();
+}
+
+}  // namespace frit

@@ -1,0 +1,144 @@
+#include "runtime/segments.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/tensor.h"
+#include "fuse/inlining.h"
+#include "runtime/loop.h"
+
+namespace frit {
+namespace {
+
+/// Finds a stage in the memory of an argument or a constant, if it is one or a strided view of one.
+std::optional<CutOperand> findInMemory(const Program& program, const StageRef& tensor) {
+  const Stage* stage = &*program.stages()[tensor->id];
+  Indices position = variables(tensor.shape());
+  while (isView(*stage)) {
+    position = substitute(stage->body->indices, position);
+    stage = &*program.stages()[stage->body->stage->id];
+  }
+  if (!isLeaf(*stage) || stage->argument >= kRandomKeyArgument) return std::nullopt;
+  const Index offset = linearize(position, stage->strides);
+  Shape strides(tensor.shape().size());
+  for (size_t dim = 0; dim < strides.size(); ++dim) strides[dim] = offset.coefficient(static_cast<int>(dim));
+  if (!offset.isAffine() || std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; }))
+    return std::nullopt;
+  CutOperand operand{.type = {tensor.shape(), tensor.dtype(), tensor->quantization},
+                     .strides = std::move(strides),
+                     .argument = stage->argument,
+                     .offset = offset.constant() * elementSize(tensor.dtype())};
+  // A whole weight stays itself, and so shares its packed forms with other plans.
+  if (stage->tensor)
+    operand.constant = stage->id == tensor->id ? *stage->tensor : operand.at(stage->tensor->data());
+  return operand;
+}
+
+/// By id: whether a stage is one of `roots` or lies on the way to one, where ways end at the stages that
+/// `stop`.
+std::vector<bool> reachedFrom(const Program& program, const std::vector<StageRef>& roots,
+                              const std::function<bool(int)>& stop) {
+  std::vector<bool> reached(program.stages().size());
+  for (const StageRef& root : roots) {
+    if (root->id >= 0) reached[root->id] = true;
+  }
+  for (auto id = static_cast<int>(reached.size()); id-- > 0;) {
+    if (!reached[id] || stop(id)) continue;
+    for (const int source : sourceIds(*program.stages()[id])) reached[source] = true;
+  }
+  return reached;
+}
+
+}  // namespace
+
+Tensor CutOperand::at(void* address) const {
+  const Tensor view = Tensor::wrap(static_cast<char*>(address) + offset, type.shape, strides, type.dtype);
+  return isQuantized(type.dtype) ? view.withQuantization(type.quantization) : view;
+}
+
+std::vector<StageRef> stagesToStore(const Program& program, const Cut& cut) {
+  const std::vector<StageRef>& stages = program.stages();
+  const std::vector<bool> computed = reachedFrom(program, cut.operands, [](int) { return false; });
+  // A view costs nothing to compute again. What the cut does not need waits for the segment that does.
+  const auto isWorthStoring = [&](int id) {
+    return computed[id] && !isLeaf(*stages[id]) && !isView(*stages[id]);
+  };
+  const std::vector<bool> readLater = reachedFrom(program, cut.live, isWorthStoring);
+  std::vector<StageRef> wanted = cut.operands;
+  for (const StageRef& stage : stages) {
+    if (readLater[stage->id] && isWorthStoring(stage->id)) wanted.push_back(stage);
+  }
+  return wanted;
+}
+
+void StoredStages::supply(Program& program) const {
+  for (int id = 0; id < std::ssize(program.stages()); ++id) {
+    const Stage& stage = *program.stages()[id];
+    if (stage.argument >= kFirstLoopResultArgument) {
+      const size_t number = stage.argument - kFirstLoopResultArgument;
+      if (number < loopResults_.size()) program.supply(id, loopResults_[number]);
+    } else if (stage.argument >= kRandomKeyArgument) {
+      program.supply(id, inputs_ + stage.argument - kRandomKeyArgument);
+    } else if (const auto stored = stages_.find(stage.digest); stored != stages_.end() && !isLeaf(stage)) {
+      program.supply(id, stored->second);
+    }
+  }
+}
+
+std::vector<Result> StoredStages::store(const Program& program, const std::vector<StageRef>& wanted,
+                                        const Cut& cut, Segment& segment) {
+  std::vector<Result> results;
+  for (const StageRef& tensor : wanted) {
+    std::optional<CutOperand> place = findInMemory(program, tensor);
+    if (!place) {
+      const auto [entry, isNew] = stages_.try_emplace(tensor->digest, arguments_);
+      place = {.type = {tensor.shape(), tensor.dtype(), tensor->quantization},
+               .strides = contiguousStrides(tensor.shape()),
+               .argument = entry->second};
+      if (isNew) {
+        results.push_back({program.stages()[tensor->id], arguments_++, place->strides});
+        segment.stored.push_back(place->type);
+      }
+    }
+    if (segment.operands.size() < cut.operands.size()) segment.operands.push_back(std::move(*place));
+  }
+  for (size_t k = 0; cut.loop && k < cut.loop->carried + cut.loop->joined; ++k)
+    loopResults_.push_back(arguments_++);
+  return results;
+}
+
+Progress::Progress(std::span<void* const> inputs) : addresses_(inputs.begin(), inputs.end()) {
+  for (double& word : key_) addresses_.push_back(&word);
+}
+
+void Progress::needKey() {
+  if (!std::exchange(hasKey_, true)) key_ = drawRandomKey();
+}
+
+void Progress::hold(Tensor tensor) { addresses_.push_back(held_.emplace_back(std::move(tensor)).data()); }
+
+void Progress::run(const Segment& segment) {
+  for (const ValueType& type : segment.stored) hold(emptyHost(type.shape, type.dtype));
+  if (segment.executable) segment.executable->run(addresses_, nullptr);
+  std::vector<Tensor> operands;
+  operands.reserve(segment.operands.size());
+  for (const CutOperand& operand : segment.operands)
+    operands.push_back(operand.constant ? *operand.constant : operand.at(addresses_[operand.argument]));
+
+  Shape answer;
+  if (!segment.loop) {
+    const Tensor values = contiguous(operands[0]);
+    for (int64_t k = 0; k < values.numel(); ++k)
+      answer.push_back(readElement(values.data(), storageType(values.dtype()), k).bits);
+  } else {
+    for (const Tensor& result : segment.loop->run(operands)) {
+      answer.insert(answer.end(), {static_cast<int64_t>(result.dtype()), std::ssize(result.sizes())});
+      answer.insert(answer.end(), result.sizes().begin(), result.sizes().end());
+      hold(result);
+    }
+    if (segment.loop->knowsResults()) return;
+  }
+  answers_.push_back(std::move(answer));
+}
+
+}  // namespace frit
