@@ -12,7 +12,8 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx import Node
 
-from ._ops import arguments_of, is_random
+from ._launch import dimension_order
+from ._ops import arguments_of, example, is_random, tensors_in
 from ._part import erase_if_unused, evaluator, layout_of, symbols_of
 
 aten = torch.ops.aten
@@ -34,7 +35,10 @@ _WRAPPERS = {"run_and_save_rng_state": 0, "run_with_rng_state": 1}
 def _dropout(tensor: Tensor, p: float, train: bool | None) -> Any:
     if tensor.device.type != "cpu" or train is False or not 0 < p < 1:
         return NotImplemented
-    mask = aten.bernoulli.p(torch.empty_like(tensor, dtype=torch.bool), 1 - p)
+    # Eager draws in the order of the tensor's memory.
+    order = dimension_order([example(stride) for stride in tensor.stride()])
+    drawn = aten.bernoulli.p(tensor.new_empty([tensor.size(dim) for dim in order], dtype=torch.bool), 1 - p)
+    mask = drawn.movedim(tuple(range(tensor.dim())), order)
     return tensor * (mask.to(tensor.dtype) / (1 - p)), mask
 
 
@@ -51,10 +55,21 @@ def _multinomial(weights: Tensor, count: int, replacement: bool = False, *, gene
     return torch.arange(size, device=weights.device)[winners.where(is_valid, size)]
 
 
+def _normal(mean: Any, deviation: Any = 1.0, *, generator: Any = None) -> Any:
+    if generator is not None:
+        return NotImplemented
+    like = mean if isinstance(mean, Tensor) else deviation
+    sizes = torch.broadcast_shapes(*(each.shape for each in tensors_in([mean, deviation])))
+    return aten.normal_functional(like.new_empty(sizes)) * deviation + mean
+
+
 # Eager's own steps, for the ops whose numbers do not depend on their operands' data after all.
 RANDOM_RULES: dict[OpOverload, Callable[..., Any]] = {
     aten.multinomial.default: _multinomial,
     aten.native_dropout.default: _dropout,
+    aten.normal.Tensor_Tensor: _normal,
+    aten.normal.Tensor_float: _normal,
+    aten.normal.float_Tensor: _normal,
 }
 
 
@@ -92,6 +107,9 @@ def detach_draws(graph: torch.fx.Graph) -> None:
         if not isinstance(op, OpOverload) or op not in _FILLING:
             continue
         operand = node.args[first]
+        if first > 1 and "val" not in node.meta:  # a repeat of the forward pass's draw
+            with (like := operand.meta["val"]).fake_mode:
+                node.meta["val"] = op(like, *node.args[first + 1 :], **node.kwargs)
         symbols = symbols_of([operand])
         if all(symbol in inputs for symbol in symbols):
             with graph.inserting_before(node):
