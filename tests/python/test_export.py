@@ -1,5 +1,6 @@
 """frit.export"""
 
+import math
 import subprocess
 from pathlib import Path
 
@@ -94,6 +95,8 @@ def test_one_example_may_stand_for_two_inputs(tmp_path):
         lambda x: torch.zeros(x.size(0), 2).index_fill(1, torch.tensor([1]), 3) + x[:, -1:],
         lambda x: F.interpolate(x[None], scale_factor=1.5).squeeze(0),
         lambda x: x[:, :1].squeeze(),
+        lambda x: x / math.sqrt(x.size(1)) + torch.tensor([[x.size(0) / 2, 1], x.shape]).sum(),
+        lambda x: F.one_hot(x.argmax(1), 9) * x.take_along_dim(x.argmin(1, True), 1),
         lambda x: (x.cumsum(1) if x.size(1) > 1 else x + 3) * torch.tensor(2 if x.size(0) == 1 else 5),
     ],
 )

@@ -6,7 +6,7 @@ import frit
 import pytest
 import torch
 import torch.nn.functional as F
-from support import count, on_frit, run_exported
+from support import on_frit, run_exported
 from torch import nn
 from torch.testing import assert_close
 from torch.utils import _pytree as pytree
@@ -58,7 +58,9 @@ def test_cond(check):
 
     def function(x):
         y = x + 1
-        first, second = torch.cond(x.sum() > 0, lambda y: (y.sin(), y * weight.sum()), lambda y: (y / y.size(0), -x), (y,))
+        first, second = torch.cond(
+            x.sum() > 0, lambda y: (y.sin(), y * weight.sum()), lambda y: (y / y.size(0), -x), (y,)
+        )
         return first + second
 
     check(function, (torch.ones(3),), (-torch.ones(3),), (-torch.ones(5),), (torch.ones(7),))
@@ -66,7 +68,9 @@ def test_cond(check):
 
 def test_while_loop(check):
     def function(x):
-        steps, y = torch.while_loop(lambda steps, y: y.sum() < 100, lambda steps, y: (steps + 1, y * 2 + x), (torch.tensor(0), x * 1))
+        steps, y = torch.while_loop(
+            lambda steps, y: y.sum() < 100, lambda steps, y: (steps + 1, y * 2 + x), (torch.tensor(0), x * 1)
+        )
         return y + steps
 
     check(function, (torch.ones(3),), (torch.full((3,), 50.0),), (torch.full((5,), 0.01),))
@@ -164,7 +168,9 @@ def test_fused_random_numbers_follow_frits_seed(route, tmp_path):
 class Attends(nn.Module):
     def __init__(self):
         super().__init__()
-        self.image = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Dropout2d(0.2), nn.AvgPool2d(2))
+        self.image = nn.Sequential(
+            nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Dropout2d(0.2), nn.AvgPool2d(2)
+        )
         self.mix, self.head = nn.Linear(4, 12), nn.Sequential(nn.Dropout(0.1), nn.Linear(4, 3))
 
     def forward(self, x):

@@ -68,9 +68,7 @@ TEST_CASE("the manual runs a model from its files") {
   saveSafetensors(folder + "/weights.safetensors", {{"gain", ramp({3}, DType::Float32, 2)}});
   saveNpy(folder + "/input.npy", ramp({3}));
 
-  frit::Graph model = frit::Graph::load(folder + "/graph.ir");
-  for (const auto& [name, weight] : frit::loadSafetensors(folder + "/weights.safetensors"))
-    model.bind(name, weight);
+  const frit::Graph model = frit::Graph::load(folder);
   frit::Tensor input = frit::loadNpy(folder + "/input.npy");
   frit::saveNpy(folder + "/output.npy", frit::getOrCompile(model, {input})->run({input})[0]);
   CHECK(valuesOf(loadNpy(folder + "/output.npy")) == std::vector<double>{0, 3, 8});

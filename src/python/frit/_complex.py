@@ -329,7 +329,7 @@ def functional_complex_rules() -> dict[OpOverload, Callable[..., Any]]:
 @functools.cache
 def complex_rules() -> dict[OpOverload, Callable[..., Any]]:
     """With those for ops that torch.compile has removed by the time that it asks."""
-    rules = {
+    rules: dict[OpOverload, Callable[..., Any]] = {
         aten.stft.default: _short_time_transform,
         aten.contiguous.default: lambda tensor, **_: torch.view_as_complex(_pairs(tensor).contiguous()),
         aten.copy_.default: _in_place(lambda tensor, source, non_blocking=False: source),

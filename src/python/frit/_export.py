@@ -43,7 +43,7 @@ def _trace_export(
                 Limits(trace).apply(shapes, args, kwargs)
 
         trace = Trace(module, settings, first)
-        for leaf in pytree.tree_leaves(trace.run(*arguments, prepare=prepare)):
+        for leaf in pytree.tree_leaves(trace.run(arguments[0], arguments[1], prepare)):
             if isinstance(leaf, Traced):
                 trace.writer.output(leaf.value)
             elif leaf is not None:

@@ -4,13 +4,12 @@ No formula for a size is worked out here. Each size that Python asks for is a ne
 reads from the tensor itself. So an op assumes nothing about sizes, and only Python's decisions become guards.
 """
 
-import builtins
-import contextlib
 import functools
 import linecache
 import os
+import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import sympy
@@ -59,6 +58,7 @@ _OPS = {
     "TruncToInt": "aten::Int",
     "Unequality": "aten::ne",
 }
+_LONGEST_QUOTE = 120
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
 _SYMPY = os.path.dirname(sympy.__file__) + os.sep
@@ -67,12 +67,17 @@ _LAYERS = os.path.join(_PYTORCH, "nn", "modules", "")
 
 def line_of_python(error: BaseException | None = None) -> str:
     """The innermost line of the model that is running, or that raised `error`, with its text."""
-    frames = reversed(list(traceback.walk_tb(error.__traceback__))) if error else traceback.walk_stack(None)
+    frames = (
+        reversed(list(traceback.walk_tb(error.__traceback__)))
+        if error
+        else traceback.walk_stack(sys._getframe())
+    )
     for frame, line in frames:
         file = frame.f_code.co_filename
         is_layer = file.startswith(_LAYERS) and frame.f_code.co_name == "forward"
         if is_layer or not file.startswith((_PACKAGE, _PYTORCH, _SYMPY)):
-            return f"{os.path.basename(file)}:{line}: {linecache.getline(file, line).strip()}".rstrip(": ")
+            text = linecache.getline(file, line).strip()[:_LONGEST_QUOTE]
+            return f"{os.path.basename(file)}:{line}" + (f": {text}" if text else "")
     return "PyTorch"
 
 
@@ -97,9 +102,16 @@ class Sizes(ShapeEnv):
 
     def datum(self, example: bool | int | float, value: Value) -> Any:
         """A number from a tensor's data. Python may compute with it, but not decide by it."""
-        create = {bool: self.create_unbacked_symbool, int: self.create_unbacked_symint}
         with self.ignore_fresh_unbacked_symbols():
-            number = create.get(type(example), self.create_unbacked_symfloat)()
+            number: Any
+            if isinstance(example, float):
+                number = self.create_unbacked_symfloat()
+            else:
+                number = (
+                    self.create_unbacked_symbool()
+                    if isinstance(example, bool)
+                    else self.create_unbacked_symint()
+                )
         (symbol,) = number.node.expr.free_symbols
         self._readers[symbol], self._examples[symbol] = lambda: value, example + 0
         self._from_data.add(symbol)
@@ -160,30 +172,3 @@ class Sizes(ShapeEnv):
         if len(operands) == 1:
             return self._writer.once(_OPS[name], operands[0])[0]
         return functools.reduce(lambda left, right: self._writer.once(_OPS[name], left, right)[0], operands)
-
-
-@contextlib.contextmanager
-def symbolic_builtins() -> Iterator[None]:
-    """The usual `len` must return an int, and `min` and `max` decide, so all three would fix a size."""
-    saved = plain_len, plain_min, plain_max = builtins.len, builtins.min, builtins.max
-
-    def length(value: Any, /) -> Any:
-        is_traced = getattr(type(value), "has_symbolic_sizes", False)
-        return value.size(0) if is_traced and value.dim() > 0 else plain_len(value)
-
-    def extreme(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
-        def choose(*args: Any, **kwargs: Any) -> Any:
-            kinds = set(map(type, args))
-            if torch.SymInt in kinds and kinds <= {int, torch.SymInt} and plain_len(args) > 1 and not kwargs:
-                return functools.reduce(symbolic, args)
-            return plain(*args, **kwargs)
-
-        return choose
-
-    vars(builtins).update(
-        len=length, min=extreme(plain_min, torch.sym_min), max=extreme(plain_max, torch.sym_max)
-    )
-    try:
-        yield
-    finally:
-        vars(builtins).update(zip(("len", "min", "max"), saved))

@@ -34,7 +34,8 @@ from ._ops import (
     refusal,
     tensors_in,
 )
-from ._sizes import Sizes, line_of_python, symbolic_builtins
+from ._sizes import Sizes, line_of_python
+from ._stand_ins import SIZE_FREE_RULES, standing_in
 from ._state import Modules, Snapshot
 from ._traced import QUERIES, Traced
 from ._writer import Value, Writer, tensor_type
@@ -203,7 +204,7 @@ class Trace(TorchDispatchMode):
     def _expect_symbols(self) -> None:
         if not self._has_symbols:
             self._has_symbols = True
-            self._symbolic.enter_context(symbolic_builtins())
+            self._symbolic.enter_context(standing_in())
             self._symbolic.enter_context(
                 symbolic_config.patch(backed_size_oblivious=self._settings.ones_vary)
             )
@@ -301,12 +302,12 @@ class Trace(TorchDispatchMode):
 
     def _apply(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         operands = pytree.tree_leaves((args, kwargs))
-        examples = pytree.tree_map(self._example, (args, kwargs))
-        result, needs_data = self._examples.run(op, *examples)
+        example_args, example_kwargs = pytree.tree_map(self._example, (args, kwargs))
+        result, needs_data = self._examples.run(op, example_args, example_kwargs)
         if op._schema.returns and not tensors_in(result):
             return self._answer(op, args, kwargs, result, needs_data)
         tensors = [operand for operand in operands if isinstance(operand, Traced)]
-        if reason := refusal(op, *examples, result) or _hidden_view(op, tensors, result):
+        if reason := refusal(op, example_args, example_kwargs, result) or _hidden_view(op, tensors, result):
             decomposed = self._decompose(
                 op, args, kwargs, any(map(is_complex, [*operands, *items_of(result)]))
             )
@@ -319,7 +320,7 @@ class Trace(TorchDispatchMode):
         else:
             values = add_call(self.writer, op, args, kwargs, result, self.operand)
         self._note_effects(op, arguments_of(op, args, kwargs), operands, result)
-        self._examples.record(op, *examples, result)
+        self._examples.record(op, example_args, example_kwargs, result)
         self.depends_on_data |= needs_data
         varies = (
             needs_data
@@ -376,7 +377,7 @@ class Trace(TorchDispatchMode):
 
     def _decompose(self, op: OpOverload, args: Any, kwargs: Any, has_complex: bool) -> Any:
         with self, torch.backends.mkldnn.flags(False, None, None, None):  # or `lstm` becomes one opaque op
-            for table in (complex_rules() if has_complex else {}, decompositions()):
+            for table in (complex_rules() if has_complex else {}, SIZE_FREE_RULES, decompositions()):
                 if op in table and (result := table[op](*args, **kwargs)) is not NotImplemented:
                     return result
             if op._schema.name not in KNOWN:

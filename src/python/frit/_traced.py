@@ -21,7 +21,6 @@ class Traced(FakeTensor):
     It is a FakeTensor because libraries look for that class before they read a tensor's data.
     """
 
-    has_symbolic_sizes = True
     example: Any
     value: Value
     varies: bool  # its sizes may differ from the example's

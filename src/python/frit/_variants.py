@@ -98,5 +98,5 @@ def with_variants(trace: Trace, retrace: _Retrace) -> tuple[Writer, list[Trace]]
         for value in writer.call("prim::If", differs, types=["Tensor"] * len(block.outputs), blocks=blocks):
             writer.output(value)
 
-    choose(frozenset(), sorted(max(variants, key=len)))
+    choose(frozenset(), sorted({axis for axes in variants for axis in axes}))
     return writer, list(variants.values())
