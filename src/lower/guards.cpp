@@ -55,6 +55,20 @@ std::vector<InputSize> checkRoles(const ir::Graph& graph, const std::vector<Oper
   return sizes;
 }
 
+/// Empty if every input has its example's dtype.
+std::string describeOtherDType(const ir::Graph& graph, const std::vector<Operand>& arguments) {
+  auto argument = arguments.begin();
+  for (const ir::Input& input : graph.inputs) {
+    if (input.bound || argument == arguments.end()) continue;
+    const Operand& given = *argument++;
+    const ir::Type& type = graph.values[input.value].type;
+    if (type.role != ir::Type::Role::Example || !type.dtype || !given.isTensor()) continue;
+    if (const DType dtype = given.tensor().dtype(); dtype != *type.dtype)
+      return fmt::format("{} is {}, but the export needs {}", input.name, name(dtype), name(*type.dtype));
+  }
+  return {};
+}
+
 class Blame {
  public:
   Blame(std::vector<InputSize> sizes, const std::vector<Operand>& arguments, const LowerCall& lower)
@@ -157,7 +171,8 @@ Program lowerGuarded(const ir::Graph& graph, const std::vector<Operand>& argumen
   try {
     return lower(arguments);
   } catch (const Error& error) {
-    const std::string blame = Blame(std::move(sizes), arguments, lower).find();
+    std::string blame = Blame(std::move(sizes), arguments, lower).find();
+    if (blame.empty()) blame = describeOtherDType(graph, arguments);
     if (blame.empty()) throw;
     const std::string_view cause = error.what();
     fail("{}; {}", blame, cause.substr(0, cause.find('\n')));

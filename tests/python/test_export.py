@@ -155,6 +155,14 @@ def test_a_size_that_breaks_a_guard_is_named(function, example, call, message, t
     assert refusal(tmp_path, *map(torch.ones, call)) == message
 
 
+def test_a_dtype_is_guarded_only_if_python_looked_at_it(tmp_path):
+    frit.export(lambda x, y: (~x if x.dtype == torch.bool else x) * y, [torch.ones(2)] * 2, tmp_path)
+    assert run_exported(tmp_path, torch.ones(1), torch.tensor([3])) == [3]
+    assert (
+        refusal(tmp_path, torch.ones(1) > 0, torch.ones(1)) == "input0 is bool, but the export needs float32"
+    )
+
+
 def test_dynamic_shapes_narrows_what_may_vary(tmp_path):
     def function(x, *, y):
         return x.sum() + y.sum()

@@ -32,7 +32,8 @@ def _stand_ins(trace: "Trace", items: Sequence[Any], values: Sequence[Value]) ->
 def _check_alike(name: str, first: Sequence[Any], second: Sequence[Any]) -> None:
     def kinds(items: Sequence[Any]) -> list[Any]:
         return [
-            (item.dtype, item.example.dim()) if isinstance(item, Traced) else "a number" for item in items
+            (item.example.dtype, item.example.dim()) if isinstance(item, Traced) else "a number"
+            for item in items
         ]
 
     if kinds(first) != kinds(second):

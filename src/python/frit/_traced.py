@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from ._core import Error
 from ._sizes import Sizes, line_of_python
-from ._writer import Value, Writer
+from ._writer import DTYPES, Value, Writer
 
 aten = torch.ops.aten
 
@@ -51,8 +51,22 @@ class Traced(FakeTensor):
     def __repr__(self) -> str:  # type: ignore[override]
         return f"Traced({self.example.dtype}, {list(self.example.shape)})"
 
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        """An input's dtype is free until Python looks at one."""
+        dtype: torch.dtype = self.example.dtype
+        if self.varies and dtype in DTYPES and not self._dtype_is_guarded:
+            self._dtype_is_guarded = True
+            actual = self._writer.once("prim::dtype", self.value)[0]
+            self._sizes.require(
+                self._writer.once("aten::eq", actual, dtype)[0],
+                f"the trace saw {dtype} at {line_of_python()}",
+            )
+        return dtype
+
     def become(self, example: Any, value: Value, varies: bool) -> None:
         self.example, self.value, self.varies = example, value, varies
+        self._dtype_is_guarded = False
         self._symbols: dict[str, list[Any]] = {}
 
     def fix_size(self, dim: int) -> None:
