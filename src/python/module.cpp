@@ -174,6 +174,13 @@ std::vector<std::pair<std::string, std::vector<int64_t>>> outputTypes(const Grap
   return types;
 }
 
+/// Lets Ctrl-C end a loop that runs away.
+void checkSignals() {
+  if (!nb::is_alive()) return;
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void bindCompiler(nb::module_& module) {
   nb::class_<CompiledFusion>(module, "CompiledFusion")
       .def("launch", launchFusion, "inputs"_a, "outputs"_a, "stream"_a = nb::none())
@@ -191,6 +198,7 @@ void bindCompiler(nb::module_& module) {
       "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple());
   module.def("infer_outputs", outputTypes, "graph"_a, "inputs"_a = nb::tuple());
   module.def("op_names", opNames);
+  module.def("set_seed", setSeed, "seed"_a);
   module.def("counters", counters);
   module.def("set_fuser_enabled", setFuserEnabled, "enabled"_a);
   module.def("fuser_enabled", fuserEnabled);
@@ -203,6 +211,7 @@ NB_MODULE(_core, module) {
   using namespace frit::python;
   nb::set_leak_warnings(false);  // PyTorch's caches hold compiled graphs until the process ends
   const nb::exception<frit::Error> error(module, "Error", PyExc_RuntimeError);
+  frit::setInterruptCheck(checkSignals);
   bindValue(module);
   bindGraph(module);
   bindCompiler(module);

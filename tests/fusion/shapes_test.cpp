@@ -7,7 +7,7 @@
 namespace frit::test {
 
 TEST_CASE("rows that go through a transposed tile agree with the interpreter") {
-  const FusionCompiler interpreter(Config{.cxx = "no-such-compiler"});
+  const FusionCompiler interpreter(Config{.cxx = "no-such-compiler", .cacheDir = "/dev/null"});
   Graph graph;
   const Value x = graph.input("x");
   graph.output(graph.call("aten::cumsum", {x, -1}));
@@ -30,7 +30,7 @@ TEST_CASE("rows that go through a transposed tile agree with the interpreter") {
 }
 
 TEST_CASE("a transposed tile serves all the rows that share it") {
-  const FusionCompiler interpreter(Config{.cxx = "no-such-compiler"});
+  const FusionCompiler interpreter(Config{.cxx = "no-such-compiler", .cacheDir = "/dev/null"});
   Graph graph;
   const Value a = graph.input("a"), b = graph.input("b");
   graph.output(graph.call("aten::sum", {graph.call("aten::abs", {a - b}), {-1}}));

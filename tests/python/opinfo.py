@@ -270,7 +270,7 @@ def main():
     if options.gradients:
         options.dtype = "float64"
     if options.interpret:
-        os.environ["CXX"] = "no-such-compiler"
+        os.environ.update(CXX="no-such-compiler", FRIT_CACHE_DIR=os.devnull)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
 

@@ -1,6 +1,7 @@
 """Whole programs: sizes from data, control flow, recurrences, complex values and random numbers."""
 
 import copy
+import signal
 
 import frit
 import pytest
@@ -74,6 +75,16 @@ def test_while_loop(check):
         return y + steps
 
     check(function, (torch.ones(3),), (torch.full((3,), 50.0),), (torch.full((5,), 0.01),))
+
+
+def test_a_loop_that_runs_away_can_be_interrupted():
+    fast = frit.compile(lambda x: torch.while_loop(lambda y: y.sum() > 0, lambda y: (y * 1,), (x,)))
+    fast(-torch.ones(2))
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    with pytest.raises(KeyboardInterrupt):
+        fast(torch.ones(2))
+    signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])

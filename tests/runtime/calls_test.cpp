@@ -179,7 +179,7 @@ TEST_CASE("offsets past 2^31 elements are right") {
 }
 
 TEST_CASE("without a compiler, graphs run on the interpreter") {
-  const FusionCompiler compiler(Config{.cxx = "no-such-compiler"});
+  const FusionCompiler compiler(Config{.cxx = "no-such-compiler", .cacheDir = "/dev/null"});
   CHECK_FALSE(compiler.canCompileOnCPU());
   const CounterDelta interpreted("interpreted");
   const Tensor a = ramp({4});

@@ -25,7 +25,7 @@ Tensor smallNumbers(const Sizes& sizes, DType dtype, int seed) {
 }
 
 const FusionCompiler& noCompiler() {
-  static const FusionCompiler compiler(Config{.cxx = "no-such-compiler"});
+  static const FusionCompiler compiler(Config{.cxx = "no-such-compiler", .cacheDir = "/dev/null"});
   return compiler;
 }
 

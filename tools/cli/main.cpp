@@ -83,6 +83,8 @@ void addCommands(CLI::App& app, Options& options) {
   command->add_option("-o,--output", options.output, "Save the outputs in a .safetensors or .npy file")
       ->type_name("OUT")
       ->check(checkOutput);
+  command->add_option_function<uint64_t>("--seed", setSeed, "The seed of the graph's random ops")
+      ->type_name("N");
   command->callback([&options] { run(options.request, options.output); });
 
   addExplain(app, options);

@@ -18,6 +18,7 @@ from ._core import (
     fuser_enabled,
     get_or_compile,
     set_fuser_enabled,
+    set_seed,
 )
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "fuser_enabled",
     "get_or_compile",
     "set_fuser_enabled",
+    "set_seed",
 ]
 
 _Result = TypeVar("_Result")

@@ -71,6 +71,9 @@ def get_or_compile(
 ) -> CompiledFusion:
     """The arguments are examples: nothing runs."""
 
+def set_seed(seed: int) -> None:
+    """Restarts the random numbers that Frit's kernels make."""
+
 def counters() -> dict[str, int]: ...
 def set_fuser_enabled(enabled: bool) -> None: ...
 def fuser_enabled() -> bool: ...
