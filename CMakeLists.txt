@@ -37,6 +37,8 @@ find_package(fmt REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 find_path(FRIT_XXHASH_DIR xxhash.h HINTS ENV FRIT_XXHASH_DIR REQUIRED DOC "The folder of xxhash.h")
+find_path(FRIT_PROTOZERO_DIR protozero/pbf_reader.hpp HINTS ENV FRIT_PROTOZERO_DIR REQUIRED
+          DOC "The folder that holds protozero/, which reads ONNX files")
 find_path(FRIT_CUDA_DIR nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include
           DOC "The folder of cuda.h and nvrtc.h")
 
@@ -76,7 +78,7 @@ endif()
 add_library(frit_core STATIC ${sources})
 frit_group_by_folder(frit_core)
 target_include_directories(frit_core PUBLIC include src PRIVATE ${CMAKE_BINARY_DIR})
-target_include_directories(frit_core SYSTEM PRIVATE ${FRIT_XXHASH_DIR})
+target_include_directories(frit_core SYSTEM PRIVATE ${FRIT_XXHASH_DIR} ${FRIT_PROTOZERO_DIR})
 target_link_libraries(frit_core PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS} PRIVATE OpenMP::OpenMP_CXX)
 if(with_cuda)  # headers only: the libraries are loaded at run time
   target_compile_definitions(frit_core PUBLIC FRIT_WITH_CUDA)

@@ -22,6 +22,7 @@ for purpose in "$@"; do
       need libfmt-dev header fmt/core.h
       need libcli11-dev header CLI/CLI.hpp
       need nlohmann-json3-dev header nlohmann/json.hpp
+      need libprotozero-dev header protozero/pbf_reader.hpp
       need libxxhash-dev header xxhash.h
       need zlib1g-dev header zlib.h
       need libminizip-dev header minizip/unzip.h

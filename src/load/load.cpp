@@ -12,6 +12,7 @@
 #include "graph/type.h"
 #include "io/file.h"
 #include "io/safetensors.h"
+#include "onnx/model.h"
 
 namespace frit {
 namespace {
@@ -54,7 +55,7 @@ ir::Graph loadExport(const std::filesystem::path& folder) {
 
 Graph Graph::load(const std::string& path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return graphOf(loadExport(path));
-  return graphOf(loadText(path));
+  return onnx::isModelPath(path) ? onnx::Model(path).graph() : graphOf(loadText(path));
 }
 
 }  // namespace frit

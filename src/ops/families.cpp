@@ -42,6 +42,8 @@ void registerFamilies(Registrar& registrar) {
   registerRandom(registrar);
   registerRecurrent(registrar);
   registerGrouped(registrar);
+
+  registerOnnxNodes(registrar);
 }
 
 }  // namespace frit

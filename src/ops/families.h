@@ -44,4 +44,6 @@ void registerRandom(Registrar& ops);
 void registerRecurrent(Registrar& ops);
 void registerGrouped(Registrar& ops);
 
+void registerOnnxNodes(Registrar& registrar);
+
 }  // namespace frit

@@ -13,6 +13,7 @@
 #include <functional>
 
 #include "dispatcher.h"
+#include "onnx.h"
 #include "samples.h"
 
 namespace frit::python {
@@ -216,5 +217,6 @@ NB_MODULE(_core, module) {
   bindGraph(module);
   bindCompiler(module);
   bindDispatcher(module);
+  bindOnnx(module);
   bindSamples(module);
 }

@@ -39,7 +39,9 @@ std::string checkOutput(const std::string& path) {
 CLI::App* addGraphCommand(CLI::App& app, Options& options, const char* name, const char* description) {
   Request& request = options.request;
   CLI::App* command = app.add_subcommand(name, description);
-  command->add_option("GRAPH", request.graph, "A file of TorchScript IR, or the folder of an export")
+  command
+      ->add_option("GRAPH", request.graph,
+                   "A .onnx file, a file of TorchScript IR, or the folder of an export")
       ->required()
       ->type_name("");
   command

@@ -1,11 +1,13 @@
 // `frit run` and `frit explain`.
 #include <frit/io.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/tensor.h"
 #include "inputs.h"
+#include "onnx/model.h"
 #include "runtime/inspect.h"
 
 namespace frit::cli {
@@ -51,14 +53,43 @@ void printSummary(const std::string& label, const Tensor& tensor) {
              statistics(tensor), first, tensor.numel() > kElementsShown ? ", ..." : "");
 }
 
+/// An ONNX model's own names, where each of its outputs is one tensor, and otherwise output0 and so on.
+std::vector<std::string> outputNames(const std::string& path, size_t count) {
+  std::vector<std::string> names;
+  if (onnx::isModelPath(path)) {
+    const onnx::Model model(path);
+    for (const auto& [name, type] : model.contents().graph.outputs) {
+      if (!type.isSequence && !type.isOptional && std::ranges::count(names, name) == 0)
+        names.emplace_back(name);
+    }
+  }
+  if (names.size() != count) names.clear();
+  while (names.size() < count) names.push_back(fmt::format("output{}", names.size()));
+  return names;
+}
+
+/// Lists an ONNX model's inputs and outputs. Returns whether there are sizes to plan with.
+bool describeModel(const Request& request) {
+  const onnx::Model model(request.graph);
+  fmt::print("{}\n", model.describe());
+  const auto isFixed = [](const onnx::proto::Port& input) {
+    return input.type.shape && std::ranges::count(*input.type.shape, -1, &onnx::proto::Dimension::size) == 0;
+  };
+  if (!request.files.empty() || std::ranges::all_of(model.inputs(), isFixed)) return true;
+  model.graph();  // fails if the model is not supported
+  fmt::print("Its sizes are not fixed. Give example inputs to see its kernels.\n");
+  return false;
+}
+
 }  // namespace
 
 void run(const Request& request, const std::string& output) {
   const Job job = loadJob(request, Purpose::Run);
   const std::vector<Tensor> results = getOrCompile(job.graph, job.arguments)->run(job.arguments);
   std::map<std::string, Tensor> named;
+  const std::vector<std::string> names = outputNames(request.graph, results.size());
   for (const Tensor& result : results) {
-    const std::string label = fmt::format("output{}", named.size());
+    const std::string& label = names[named.size()];
     named.emplace(label, result);
     if (output.empty()) printSummary(label, result.to(Device::cpu()));
   }
@@ -73,6 +104,8 @@ void run(const Request& request, const std::string& output) {
 }
 
 void explain(const Request& request, Explanation explanation, const std::string& arch) {
+  if (explanation == Explanation::Groups && onnx::isModelPath(request.graph) && !describeModel(request))
+    return;
   const Job job = loadJob(request, Purpose::Plan);
   const Inspection inspection = inspect(FusionCompiler(), job.graph, job.arguments, request.device, arch);
   switch (explanation) {

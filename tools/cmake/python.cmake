@@ -14,11 +14,13 @@ target_compile_options(frit_python PRIVATE -O2)  # in every build type: it is on
 target_link_libraries(frit_python PRIVATE frit_core)
 target_link_options(frit_python PRIVATE LINKER:--exclude-libs,ALL)
 
-file(GLOB modules CONFIGURE_DEPENDS src/python/frit/*.py src/python/frit/*.pyi src/python/frit/py.typed)
-file(MAKE_DIRECTORY ${package})
+set(written ${PROJECT_SOURCE_DIR}/src/python/frit)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${written} ${written}/*.py ${written}/*.pyi ${written}/py.typed)
 foreach(module ${modules})
-  cmake_path(GET module FILENAME name)
-  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+  cmake_path(GET module PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  file(CREATE_LINK ${written}/${module} ${package}/${module} SYMBOLIC)
+  install(FILES ${written}/${module} DESTINATION frit/${folder} COMPONENT python EXCLUDE_FROM_ALL)
 endforeach()
 # What pip would write, so that torch.compile finds the back end by its name.
 set(metadata ${package}-${PROJECT_VERSION}.dist-info)
@@ -26,4 +28,3 @@ file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: frit\nVersion: ${P
 file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nfrit = frit._backend:backend\n")
 
 install(TARGETS frit_python LIBRARY DESTINATION frit COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES ${modules} DESTINATION frit COMPONENT python EXCLUDE_FROM_ALL)
