@@ -226,6 +226,14 @@ TEST_CASE_FIXTURE(Workspace, "ops, doctor and cache") {
   CHECK(holds(succeed("cache clear", own).out, ": 0 entries"));
 }
 
+TEST_CASE_FIXTURE(Workspace, "cached kernels run where there is no compiler") {
+  const std::string expected = succeed("run graph.ir x.npy y.npy").out;
+  const Outcome bare = succeed("run graph.ir x.npy y.npy --stats", "PATH=/nowhere CXX=");
+  CHECK(bare.out == expected);
+  CHECK(holds(bare.err, "disk_cache_hits 1"));
+  CHECK(!holds(bare.err, "warning"));
+}
+
 TEST_CASE_FIXTURE(Workspace, "each release's export gives the result that is stored with it") {
   for (const auto& entry : std::filesystem::directory_iterator(FRIT_SOURCE_DIR "/tests/cli/released")) {
     const std::string sample = entry.path();

@@ -3,7 +3,7 @@
 import frit
 import pytest
 import torch
-from support import run_exported
+from support import on_frit, run_exported
 from torch.utils import _pytree as pytree
 
 pytestmark = pytest.mark.models
@@ -33,6 +33,7 @@ ARCHITECTURES = {
     "roberta": (SMALL | WORDS, text),
     "gpt2": ({"n_embd": 32, "n_layer": 2, "n_head": 4} | WORDS, text),
     "llama": (SMALL | WORDS | {"num_key_value_heads": 2}, text),
+    "mixtral": (SMALL | WORDS | {"num_key_value_heads": 2, "num_local_experts": 4}, text),
     "t5": ({"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4} | WORDS, translation),
     "whisper": (
         {
@@ -49,15 +50,28 @@ ARCHITECTURES = {
 }
 
 
-@torch.no_grad()
-@pytest.mark.filterwarnings("error:the export takes only")
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_one_export_serves_every_size(name, tmp_path):
+def build(name):
     import transformers
 
     settings, make = ARCHITECTURES[name]
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **settings)).eval()
-    model = model.encoder if name == "whisper" else model
+    return model.encoder if name == "whisper" else model, make
+
+
+@torch.no_grad()
+def test_a_mixture_of_experts_leaves_nothing_to_eager():
+    model, make = build("mixtral")
+    inputs = make(2, 8)
+    with on_frit():
+        actual = torch.compile(model, backend="frit", fullgraph=True)(**inputs)[0]
+    torch.testing.assert_close(actual, model(**inputs)[0], rtol=1e-4, atol=1e-4)
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("error:the export takes only")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_one_export_serves_every_size(name, tmp_path):
+    model, make = build(name)
     frit.export(model, [], tmp_path, kwargs=make(1, 8))
     for size in ((3, 13), (2, 5), (1, 21), (4, 1)):
         inputs = make(*size)

@@ -264,3 +264,11 @@ def test_the_command_runs_a_folder_on_any_kind_of_file(tmp_path):
     ):
         outcome = run(file)
         assert outcome.returncode == 1 and outcome.stderr.count("\n") == 1 and message in outcome.stderr
+
+
+def test_the_command_takes_a_seed(tmp_path):
+    frit.export(torch.rand_like, [torch.ones(8)], tmp_path)
+    first, again, other = (
+        subprocess.check_output([COMMAND, "run", tmp_path, "--seed", seed]) for seed in "112"
+    )
+    assert first == again != other

@@ -54,6 +54,17 @@ def test_numbers_from_data(check):
     check(function, *vectors(8, 8, 12))
 
 
+def test_data_chooses_the_parts_of_a_tensor(check):
+    def function(x):
+        number = (x > 0).sum()
+        first, second = x.split([number.item(), x.size(0) - number.item()])
+        y = x.clone()
+        y[x > 0] = x[x > 0].sqrt()
+        return first.sum() - second.sum(), y[:number] * 2
+
+    check(function, *vectors(8, 12))
+
+
 def test_cond(check):
     weight = torch.randn(4)
 

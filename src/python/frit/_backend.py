@@ -14,7 +14,7 @@ from torch._guards import TracingContext
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx import GraphModule, Node
 
-from ._complex import functional_complex_rules
+from ._complex import functional_complex_rules, is_complex
 from ._decompositions import decompositions
 from ._ops import KNOWN, RECURRENT, tensors_in
 from ._random import RANDOM_RULES
@@ -66,7 +66,7 @@ def _keep_ops_whole(module: GraphModule) -> contextlib.AbstractContextManager[No
     def rule(op: Any, keeps: Callable[..., bool]) -> Callable[..., Any]:
         decompose = _get_decomp_for_cia(op)
         return lambda *args, **kwargs: (
-            NotImplemented if keeps(*args, **kwargs) else decompose(*args, **kwargs)
+            NotImplemented if keeps(*args, **kwargs) and not is_complex(args) else decompose(*args, **kwargs)
         )
 
     return _override_composite_implicit_decomp({op: rule(op, keeps) for op, keeps in _KEPT_WHOLE.items()})

@@ -73,6 +73,8 @@ class _Recording:
         self._graph = Graph.parse(str(trace.writer))
         self._layouts = [_layout(output.example) for output in outputs]
         self._depends_on_data = trace.depends_on_data
+        # A guard that follows a size from data can be checked only by running the graph.
+        self.is_reusable = not (trace.depends_on_data and trace.sizes.guards)
         self._frozen = frozen
         self._extras = []
         for extra in trace.extras:
@@ -158,12 +160,15 @@ class _Specializer:
         if kind is not None and kind.attempts < _MAX_BRANCHES:
             kind.attempts += 1
             try:
-                kind.recordings.append(trace_any_size(attempt, settings))
-                return kind.recordings[-1]
+                recording: _Recording = trace_any_size(attempt, settings)
             except Exception:  # if the call itself is wrong, the next attempt says so
                 recording = attempt(settings)
+                recording.is_reusable = False
+            if recording.is_reusable:
+                kind.recordings.append(recording)
+            else:
                 kind.attempts = _MAX_BRANCHES
-                return recording
+            return recording
         return attempt(settings)
 
     def _record(self, args: Any, kwargs: Any, settings: Settings) -> _Recording:

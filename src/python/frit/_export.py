@@ -53,7 +53,8 @@ def _trace_export(
                     else "return tensors in a tuple, list or dict"
                 )
                 raise Error(f"cannot return a {type(leaf).__name__}; {remedy}")
-        infer_outputs(Graph.parse(str(trace.writer)))
+        if not trace.depends_on_data:
+            infer_outputs(Graph.parse(str(trace.writer)))
         return trace
 
     def retrace(tensors: list[torch.Tensor]) -> Trace:

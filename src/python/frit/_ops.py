@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils import _pytree as pytree
 
 from ._core import Error, Graph, infer_outputs, op_names
 from ._writer import DTYPES, Value, Writer, tensor_type
@@ -16,9 +18,12 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 RECURRENT = tuple(getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"))
 UNKNOWN_SIZE = -1  # what `infer_outputs` gives for a size that depends on data
 
-# What stands in for a size that depends on data, when asking whether Frit takes an op. Sizes of 0 and 1 are
-# special to many ops, and this one has many factors.
-_TYPICAL_SIZE = 240
+# Other packages' names for ops that Frit has.
+_SYNONYMS = {"transformers::grouped_mm_fallback": "aten::_grouped_mm"}
+
+# What may stand in for a size that depends on data, when asking whether Frit takes an op. The first is large
+# enough for windows and has many factors; the others suit a part of something.
+_LIKELY_SIZES = (240, 2, 1)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -31,19 +36,16 @@ def items_of(result: Any) -> Sequence[Any]:
     return result if isinstance(result, list | tuple) else [result]
 
 
-def example(number: Any) -> Any:
-    """The value that a symbolic number had when it was traced, or a likely one. Asking adds no guard."""
+def example(number: Any, unknown: int = _LIKELY_SIZES[0]) -> Any:
+    """The value that a symbolic number had when it was traced, or with `unknown`s. Asking adds no guard."""
     if not isinstance(number, SYMBOLIC):
         return number
     node = number.node
     if node.hint is not None:
         return node.hint
-    known = node.expr.xreplace(node.shape_env.backed_var_to_val)
-    return node.pytype(known.xreplace(dict.fromkeys(known.free_symbols, _TYPICAL_SIZE)))
-
-
-def type_of(tensor: torch.Tensor) -> tuple[str, list[int]]:
-    return str(tensor.dtype).removeprefix("torch."), [example(size) for size in tensor.shape]
+    sizes = getattr(node.shape_env, "backed_var_to_val", None)  # older versions of PyTorch lack it
+    known = node.expr.xreplace(node.shape_env.var_to_val if sizes is None else sizes)
+    return node.pytype(known.xreplace(dict.fromkeys(known.free_symbols, unknown)))
 
 
 def check_tensor(tensor: torch.Tensor) -> None:
@@ -105,7 +107,7 @@ def add_call(
     operands = [_operand(argument, find) for argument in arguments.values()]
     is_list = len(op._schema.returns) == 1 and isinstance(result, list | tuple)
     types = ["Tensor[]"] if is_list else ["Tensor"] * len(op._schema.returns)
-    values = writer.call(op._schema.name, *operands, types=types)
+    values = writer.call(_SYNONYMS.get(op._schema.name, op._schema.name), *operands, types=types)
     return writer.call("prim::ListUnpack", values[0], types=["Tensor"] * len(result)) if is_list else values
 
 
@@ -114,9 +116,21 @@ def _inferred(text: str) -> list[tuple[str, list[int]]]:
     return infer_outputs(Graph.parse(text))
 
 
-def _agree(inferred: tuple[str, list[int]], expected: tuple[str, list[int]]) -> bool:
-    sizes = [known if size == UNKNOWN_SIZE else size for size, known in zip(inferred[1], expected[1])]
-    return (inferred[0], sizes, len(inferred[1])) == (*expected, len(expected[1]))
+def _agrees(inferred: tuple[str, list[int]], tensor: torch.Tensor, unknown: int) -> bool:
+    dtype, sizes = inferred
+    if f"torch.{dtype}" != str(tensor.dtype) or len(sizes) != tensor.dim():
+        return False
+    pairs = zip(sizes, tensor.shape)
+    return all(
+        size in (UNKNOWN_SIZE, example(known, unknown)) or free_unbacked_symbols(known)
+        for size, known in pairs
+    )
+
+
+def _puts_by_mask(op: OpOverload, args: Sequence[Any]) -> bool:
+    return "index_put" in op.name() and any(
+        index.dtype == torch.bool and index.is_cpu for index in tensors_in(args[1])
+    )
 
 
 def refusal(
@@ -132,16 +146,36 @@ def refusal(
         is_test = any(tensor.dtype == torch.bool for tensor in tensors_in(result))
         if is_test and not all(tensor.is_floating_point() for tensor in tensors_in(args)):
             return f"{op}: comparing integers with a float needs float32 as the default dtype"
+    if _puts_by_mask(op, args):  # how many values it needs depends on data, but one always fits
+        args = [*args[:2], torch.empty([1] * args[2].dim(), dtype=args[2].dtype, device="cpu"), *args[3:]]
+    first = _refusal(op, args, kwargs, result, unused, _LIKELY_SIZES[0])
+    operands = [
+        each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, (torch.Tensor, *SYMBOLIC))
+    ]
+    if first and free_unbacked_symbols(operands):
+        if any(_refusal(op, args, kwargs, result, unused, size) is None for size in _LIKELY_SIZES[1:]):
+            return None
+    return first
+
+
+def _refusal(
+    op: OpOverload,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    result: Any,
+    unused: Collection[int],
+    unknown: int,
+) -> str | None:
     writer = Writer()
-    inputs: list[Value] = []
 
     def declare(argument: Any) -> Any:
         if not isinstance(argument, torch.Tensor):
-            return example(argument)
+            return example(argument, unknown)
         check_tensor(argument)
-        type = tensor_type(argument.dtype, type_of(argument)[1], device=argument.device.type)
-        inputs.append(writer.input(f"input{len(inputs)}", type))
-        return inputs[-1]
+        sizes = [example(size, unknown) for size in argument.shape]
+        return writer.input(
+            f"input{len(writer.body.inputs)}", tensor_type(argument.dtype, sizes, device=argument.device.type)
+        )
 
     try:
         values = add_call(writer, op, args, kwargs, result, declare)
@@ -150,10 +184,13 @@ def refusal(
             if isinstance(item, torch.Tensor) and position not in unused:
                 declare(item)
                 writer.output(values[position])
-                expected.append(type_of(item))
+                expected.append(item)
         inferred = _inferred(str(writer))
     except Error as error:
         return re.sub(r" \(line \d+\)", "", str(error))
-    if len(inferred) == len(expected) and all(map(_agree, inferred, expected)):
+    if len(inferred) == len(expected) and all(
+        _agrees(type, item, unknown) for type, item in zip(inferred, expected)
+    ):
         return None
-    return f"{op}: Frit would return {inferred}, and PyTorch {expected}"
+    types = [(str(item.dtype).removeprefix("torch."), list(item.shape)) for item in expected]
+    return f"{op}: Frit would return {inferred}, and PyTorch {types}"

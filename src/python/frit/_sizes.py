@@ -82,8 +82,9 @@ def line_of_python(error: BaseException | None = None) -> str:
 
 
 class Sizes(ShapeEnv):
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, dtypes_vary: bool) -> None:
         super().__init__(specialize_zero_one=False, duck_shape=False)
+        self.dtypes_vary = dtypes_vary
         self._writer = writer
         self._readers: dict[sympy.Symbol, Callable[[], Value] | None] = {}
         self._examples: dict[sympy.Symbol, Any] = {}

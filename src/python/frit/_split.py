@@ -83,6 +83,8 @@ def _is_accepted(node: Node, fused_random: bool) -> bool:
     op = node.target
     if node.op != "call_function" or (op is not operator.getitem and not tensors_in(node.meta.get("val"))):
         return False  # no work on tensors: inputs, and arithmetic on sizes
+    if op in (aten.view_as_real.default, aten.view_as_complex.default):
+        return False  # of a complex input or output, at no cost
     if isinstance(op, Blank) or (isinstance(op, HigherOrderOperator) and op.name() in _CONTROL_FLOW):
         return False
     if draws(node) and not (fused_random and isinstance(op, OpOverload)):

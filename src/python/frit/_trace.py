@@ -109,7 +109,7 @@ class Trace(TorchDispatchMode):
         self._own_names: set[str] = first._own_names if first else {name for name, _ in self._names.values()}
         self.function = function
         self.writer: Writer = first.writer.sibling() if first else Writer(self._own_names)
-        self.sizes = Sizes(self.writer)
+        self.sizes = Sizes(self.writer, dtypes_vary=settings.is_export)
         self.passed: list[Source] = []
         self.captured: dict[int, Source] = {}  # weights and other tensors that are not arguments, by id
         self.extras: list[Source | float] = []  # the graph's inputs after those passed

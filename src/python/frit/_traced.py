@@ -51,11 +51,17 @@ class Traced(FakeTensor):
     def __repr__(self) -> str:  # type: ignore[override]
         return f"Traced({self.example.dtype}, {list(self.example.shape)})"
 
+    def __getitem__(self, index: Any) -> Any:
+        return super().__getitem__(_with_symbolic_bounds(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(_with_symbolic_bounds(index), value)
+
     @property
     def dtype(self) -> torch.dtype:  # type: ignore[override]
         """An input's dtype is free until Python looks at one."""
         dtype: torch.dtype = self.example.dtype
-        if self.varies and dtype in DTYPES and not self._dtype_is_guarded:
+        if self._sizes.dtypes_vary and self.varies and dtype in DTYPES and not self._dtype_is_guarded:
             self._dtype_is_guarded = True
             actual = self._writer.once("prim::dtype", self.value)[0]
             self._sizes.require(
@@ -115,6 +121,17 @@ class Traced(FakeTensor):
         if op not in QUERIES:
             raise Error("an earlier trace left a tensor behind; the function must not cache or store tensors")
         return QUERIES[op](*args, **(kwargs or {}))
+
+
+def _with_symbolic_bounds(index: Any) -> Any:
+    """PyTorch would ask for the plain value of a tensor that bounds a slice."""
+    if type(index) is tuple:
+        return tuple(map(_with_symbolic_bounds, index))
+    if not isinstance(index, slice):
+        return index
+    return slice(
+        *(part.item() if isinstance(part, Traced) else part for part in (index.start, index.stop, index.step))
+    )
 
 
 def _of_example(op: Any) -> Callable[..., Any]:
