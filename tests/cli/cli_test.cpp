@@ -234,6 +234,16 @@ TEST_CASE_FIXTURE(Workspace, "cached kernels run where there is no compiler") {
   CHECK(!holds(bare.err, "warning"));
 }
 
+TEST_CASE_FIXTURE(Workspace, "an ONNX model") {
+  const std::string model = FRIT_SOURCE_DIR "/tests/fuzz/onnx/affine.onnx";
+  CHECK(succeed("explain " + model)
+            .out.starts_with("input  \"x\": float32[batch, 3]\noutput \"y\": float32[batch, 2]\n"));
+  Floats row{2, 2, 2};
+  saveNpy(folder.file("row.npy"), Tensor::wrap(row.data(), {1, 3}, {3, 1}, DType::Float32));
+  CHECK(holds(succeed("explain " + model + " row.npy").out, "relu"));
+  CHECK(holds(succeed("run " + model + " row.npy").out, "y: float32 [1, 2]  min 0  max 18.5"));
+}
+
 TEST_CASE_FIXTURE(Workspace, "each release's export gives the result that is stored with it") {
   for (const auto& entry : std::filesystem::directory_iterator(FRIT_SOURCE_DIR "/tests/cli/released")) {
     const std::string sample = entry.path();

@@ -26,6 +26,7 @@ class Traced(FakeTensor):
     varies: bool  # its sizes may differ from the example's
     rank_varies: bool  # after `squeeze`
     parts: "Traced | None"  # of a complex tensor: its real and imaginary parts, along a last dimension
+    _dtype_is_guarded: bool
     is_number: bool  # the function returned it as a Python number
 
     @staticmethod
