@@ -22,6 +22,11 @@ enum class Routine : uint8_t {
   /// if the imaginary parts are to count as 0. Gives [rows, 2 * count]: the first terms of each row's
   /// discrete Fourier transform, as pairs.
   Fourier,
+  /// A table [rows, n], Int64 row numbers [entries], Int64 bounds [bags + 1] on the entries, and weights of
+  /// the
+  /// compute type, [entries] or []. Gives [bags, n] in that type: each bag's weighted sum. The setting is a
+  /// row to skip.
+  Bag,
 };
 
 /// Large enough to repay a task, and small enough that its positions stay in the first cache.
@@ -33,6 +38,7 @@ constexpr const char* name(Routine routine) {
     case Routine::Compact: return "compact";
     case Routine::Suppress: return "suppress";
     case Routine::Fourier: return "fourier";
+    case Routine::Bag: return "bag";
   }
   return "";
 }

@@ -95,6 +95,23 @@ void transformRows(const Tensor& real, const Tensor* imaginary, const Tensor& ro
   }
 }
 
+void sumBags(const std::vector<Tensor>& operands, int64_t skipped, const Tensor& result) {
+  const auto* rows = static_cast<const int64_t*>(operands[1].data());
+  const auto* bounds = static_cast<const int64_t*>(operands[2].data());
+  const Tensor& weights = operands[3];
+  const int64_t width = result.sizes()[1];
+  for (int64_t offset = 0; offset < result.numel(); ++offset) {
+    double sum = 0;
+    for (int64_t entry = bounds[offset / width]; entry < bounds[offset / width + 1]; ++entry) {
+      if (rows[entry] == skipped) continue;
+      sum += elementOf(operands[0], rows[entry] * width + offset % width).real() *
+             elementOf(weights, weights.sizes().empty() ? 0 : entry).real();
+    }
+    writeElement(result.data(), result.dtype(), offset,
+                 convert(Scalar::ofReal(sum), DType::Float64, result.dtype()));
+  }
+}
+
 }  // namespace
 
 void evaluateRoutine(const Stage& stage, const std::vector<Tensor>& operands, const Tensor& result) {
@@ -108,6 +125,7 @@ void evaluateRoutine(const Stage& stage, const std::vector<Tensor>& operands, co
     }
     case Routine::Fourier:
       return transformRows(operands[0], stage.settings[0] != 0 ? &operands[1] : nullptr, operands[2], result);
+    case Routine::Bag: return sumBags(operands, stage.settings[0], result);
   }
 }
 

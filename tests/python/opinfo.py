@@ -48,9 +48,6 @@ EXCLUDED_ENTRIES = {
     "Frit lacks the op": """
         addbmm frexp gcd lcm nextafter hash_tensor histogram(dd)? mode _segment_reduce.* pdist
         binary_cross_entropy linear_cross_entropy.chunked.*""",
-    "it sorts, or its shape depends on data": """
-        combinations cumm(ax|in) isin kthvalue masked_(scatter|select) (masked.)?(nan)?(median|quantile) topk
-        (arg|m)?sort unique.* histc bincount bucketize searchsorted nonzero.* argwhere repeat_interleave""",
 }
 
 EXCLUDED_GRADIENTS = {

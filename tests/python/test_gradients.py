@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 import torch.nn.functional as F
 from support import on_frit
@@ -57,6 +58,15 @@ def test_bags():
         return weighted + sum(F.embedding_bag(indices, table, offsets, mode=mode) for mode in ("mean", "max"))
 
     check(function, torch.randn(9, 21), torch.randn(12), torch.randint(9, (12,)), torch.tensor([0, 5, 5, 6]))
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("reach", [50, 300])
+def test_regions_of_an_image_so_large_that_the_boxes_are_read(reach):
+    from torchvision.ops import roi_align
+
+    boxes = torch.rand(9, 5, dtype=torch.float64) * torch.tensor([0, 30, 30, reach, reach])
+    check(lambda image: roi_align(image, boxes, (3, 4), 0.5), doubles(1, 3, 40, 50))
 
 
 def test_batch_norm_keeps_float32_statistics_under_autocast():

@@ -81,6 +81,27 @@ class Bags {
         [&](const Indices& at) { return ifCounted(at[0], value(at), start); }, op);
   }
 
+  /// The weighted sums of rows as a routine. A scatter takes the entries one by one, on one thread.
+  StageRef sumRows(const StageRef& table, const StageRef& weights) const {
+    const DType wide = computeType(table.dtype());
+    const StageRef rows = castElements(indices_, DType::Int64);
+    const StageRef allExist =
+        reduce({}, rows.shape(), Op::And, DType::Bool, [&](const Indices&, const Indices& at) {
+          const Expr row = rows.load(at);
+          return (row >= 0) & (row < integerParameter(rows_));
+        });
+    const StageRef starts =
+        compute(offsets_.shape(), [&](const Indices& at) { return checkedOffset(at[0]); });
+    // A failed check gives 0, which leaves every bag empty, so the routine never reads a row that is missing.
+    const StageRef bounds = compute({count_ + 1}, [&](const Indices& at) {
+      return check(starts.loadOr(at, integerParameter(entries())), allExist.load({}), "index out of range");
+    });
+    return routine(
+        Routine::Bag,
+        {table, rows, bounds, weights ? castElements(weights, wide) : filledWith({}, cast(1, wide))},
+        {padding_}, {count_, table.size(1)}, wide);
+  }
+
  private:
   Expr checkedOffset(const Index& at) const {
     const Expr offset = cast(offsets_.load({at}), DType::Int64);
@@ -141,7 +162,11 @@ Operand::List embeddingBag(const Call& call, bool forwardOnly) {
     return weights ? value * loadWide(weights, {at[0]}) : value;
   };
   const Op op = mode == BagMode::Max ? Op::Max : Op::Add;
-  const StageRef combined = bags.combine(op, constant(wide, identity(op, wide)), table.size(1), element);
+  const bool isOnCpu = call.lowering().device() == Device::CPU;
+  const StageRef combined =
+      isOnCpu && op == Op::Add && bags.entries() > 0 && table.numel() > 0
+          ? bags.sumRows(table, weights)
+          : bags.combine(op, constant(wide, identity(op, wide)), table.size(1), element);
   const StageRef sizes = bags.sizes();
   const StageRef result = mode == BagMode::Sum ? combined : compute(combined.shape(), [&](const Indices& at) {
     const Expr size = sizes.load({at[0]});
@@ -150,7 +175,6 @@ Operand::List embeddingBag(const Call& call, bool forwardOnly) {
   });
 
   const Expr zero = constant(offsets.dtype(), {});
-  const bool isOnCpu = call.lowering().device() == Device::CPU;
   const bool omitsOwners = isOnCpu && mode == BagMode::Sum && (call[8].isNone() || call[8].integer() < 0) &&
                            (table.dtype() == DType::Float32 || table.dtype() == DType::Float16);
   const StageRef reportedSizes =

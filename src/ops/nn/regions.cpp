@@ -1,5 +1,6 @@
 // torchvision's roi_align: each box is cut into bins, and each bin is the mean of bilinear samples.
 #include "base/error.h"
+#include "lower/lower_op.h"
 #include "ops/common/composing.h"
 #include "ops/common/elementwise.h"
 #include "ops/families.h"
@@ -13,13 +14,15 @@ namespace {
 /// Adaptive samples are over half an element apart, so at most 4 lie within 1 of an element. The search for
 /// them has one to spare on each side.
 constexpr int64_t kSamplesNearElement = 6;
+/// Cutting the plan to learn the size of the bins costs about as much as this many terms.
+constexpr double kMinTermsForCut = 1 << 18;
 
 /// A bin's weights are a product of one for the row and one for the column. This gives one of the two, as
 /// tables of [boxes, bins, taps].
 class BinAxis {
  public:
   /// `column` is where a box has its first edge. With a `ratio` of 0 or less, a bin has a sample for each
-  /// element.
+  /// element, and the tables wait for `tapEachElement`.
   BinAxis(const StageRef& boxes, int64_t column, int64_t size, int64_t bins, const Number& scale,
           int64_t ratio, bool aligned)
       : size_(size), bins_(bins), wide_(computeType(boxes.dtype())) {
@@ -35,11 +38,37 @@ class BinAxis {
     samples_ = mapElements(lengths_, [&](const Expr& length) {
       return ratio > 0 ? realParameter(static_cast<double>(ratio), wide_) : apply(Op::Ceil, length);
     });
-    if (ratio > 0) {
-      tapEachSample(ratio);
-    } else {
-      tapEachElement(size);
-    }
+    if (ratio > 0) tapEachSample(ratio);
+  }
+
+  /// How many elements the longest bin touches, as a tensor. It is rounded up, so that few plans serve all
+  /// boxes.
+  StageRef longestBin() const {
+    const StageRef most = reduce(
+        {}, samples_.shape(), Op::Max, positionType(size_),
+        [&](const Indices&, const Indices& box) { return boundedPosition(samples_.load(box), 0, size_); });
+    return mapElements(most, [](const Expr& samples) { return (samples | 1) + 2; });
+  }
+
+  /// The first `taps` elements from each bin's start. The number of samples depends on data, but not that of
+  /// the samples near one element.
+  void tapEachElement(int64_t taps) {
+    const Shape table = {starts_.size(0), bins_, std::min(taps, size_)};
+    const auto element = [&](const Indices& at) {
+      return atMost(atLeast(apply(Op::Floor, binStart(at)), 0), lastElement()) +
+             cast(indexValue(at[2], DType::Int32), wide_);
+    };
+    // Spare taps stay in the bin, where they cannot meet a NaN from elsewhere in the image.
+    positions_ = compute(table, [&](const Indices& at) {
+      return boundedPosition(atMost(element(at), apply(Op::Ceil, binStart(at) + lengths_.load({at[0]}))), 0,
+                             size_ - 1);
+    });
+    weights_ =
+        reduce(table, {kSamplesNearElement}, Op::Add, wide_, [&](const Indices& at, const Indices& step) {
+          const Expr spacing = lengths_.load({at[0]}) / samples_.load({at[0]});
+          const Expr first = atLeast(apply(Op::Floor, (element(at) - 1 - binStart(at)) / spacing - 0.5), 0);
+          return sampleWeight(at, first + cast(indexValue(step[0], DType::Int32), wide_), element(at));
+        });
   }
 
   int64_t taps() const { return weights_.size(2); }
@@ -77,27 +106,6 @@ class BinAxis {
     weights_ = compute(table, [&](const Indices& at) { return sampleWeight(at, sample(at), element(at)); });
   }
 
-  /// The first `taps` elements from each bin's start. The number of samples depends on data, but not that of
-  /// the samples near one element.
-  void tapEachElement(int64_t taps) {
-    const Shape table = {starts_.size(0), bins_, taps};
-    const auto element = [&](const Indices& at) {
-      return atMost(atLeast(apply(Op::Floor, binStart(at)), 0), lastElement()) +
-             cast(indexValue(at[2], DType::Int32), wide_);
-    };
-    // Spare taps stay in the bin, where they cannot meet a NaN from elsewhere in the image.
-    positions_ = compute(table, [&](const Indices& at) {
-      return boundedPosition(atMost(element(at), apply(Op::Ceil, binStart(at) + lengths_.load({at[0]}))), 0,
-                             size_ - 1);
-    });
-    weights_ =
-        reduce(table, {kSamplesNearElement}, Op::Add, wide_, [&](const Indices& at, const Indices& step) {
-          const Expr spacing = lengths_.load({at[0]}) / samples_.load({at[0]});
-          const Expr first = atLeast(apply(Op::Floor, (element(at) - 1 - binStart(at)) / spacing - 0.5), 0);
-          return sampleWeight(at, first + cast(indexValue(step[0], DType::Int32), wide_), element(at));
-        });
-  }
-
   int64_t size_;
   int64_t bins_;
   DType wide_;
@@ -128,6 +136,17 @@ class Regions {
       axes_.emplace_back(boxes_, 2 - axis, image[2 + axis], bins[axis], call[2].number(),
                          sampling[0].integer(), sampling[1].boolean());
     shape_ = {boxes_.size(0), image[1], bins[0], bins[1]};
+    if (sampling[0].integer() > 0) return;
+    // Without reading the boxes, any bin may cover the whole image.
+    const double terms = static_cast<double>(numel(shape_)) * static_cast<double>(image[2] * image[3]);
+    const bool readsBoxes = terms >= kMinTermsForCut && call.lowering().device() == Device::CPU;
+    Shape taps = takeLast(image, 2);
+    if (readsBoxes) {
+      const Operand both =
+          call.op("aten::stack", {Operand::List{axes_[0].longestBin(), axes_[1].longestBin()}});
+      std::ranges::transform(call.lowering().valuesOf(both.tensor()), taps.begin(), &Scalar::integer);
+    }
+    for (const int axis : {0, 1}) axes_[axis].tapEachElement(taps[axis]);
   }
 
   const Shape& shape() const { return shape_; }

@@ -12,6 +12,8 @@ constexpr int64_t kMinParallelRoutine = 16384;
 constexpr int64_t kScratchSlack = 1024;
 /// With fewer rows, most lanes of a Fourier transform would be idle and only fill the cache.
 constexpr int64_t kMinRowsInLanes = 3;
+/// Bags are often short, and this many repay the start of a task.
+constexpr int64_t kBagsInTask = 16;
 
 /// How a routine's work on one plane is cut into tasks, and what each needs.
 struct RoutineTiles {
@@ -32,6 +34,11 @@ RoutineTiles tilesOf(const FusedKernel& kernel, const HostTarget& target) {
     case Routine::Fourier: {
       const int64_t lanes = rows < kMinRowsInLanes ? 1 : target.vectorBytes / size;
       return {ceilDivide(rows, lanes), lanes, 4 * width * lanes * size};  // Two arrays of pairs.
+    }
+    case Routine::Bag: {
+      const int64_t bags =
+          kernel.parameters[2 * (kernel.code.size() - 1)].integer();  // The rows of the result.
+      return {ceilDivide(bags, kBagsInTask), kBagsInTask};
     }
   }
   return {};
