@@ -1,7 +1,6 @@
 #include "onnx/storage.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/mapping.h"
 #include "base/tensor.h"
 #include "graph/number.h"
 #include "onnx/elements.h"
@@ -18,27 +18,32 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// A smaller file is copied, which costs little and lets it be replaced while the model is in use.
+constexpr int64_t kMinMappedFileBytes = 256 << 10;
+/// A smaller tensor is copied to an aligned address, since planning may read it as plain numbers.
+constexpr int64_t kMinSharedTensorBytes = 4096;
+
+Tensor copyOfBytes(std::string_view data, const Shape& sizes, DType dtype) {
+  Tensor copy = emptyHost(sizes, dtype);
+  auto* target = static_cast<char*>(copy.data());
+  std::ranges::copy(data, target);
+  if (dtype == DType::Bool)
+    std::transform(target, target + data.size(), target, [](char byte) { return byte != 0; });
+  return copy;
+}
+
 Tensor mapBytes(const fs::path& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a pipe would wait for a writer
   struct stat facts {};
   if (file < 0 || fstat(file, &facts) != 0) fail("cannot read: {}", std::strerror(errno));
   const int64_t size = S_ISREG(facts.st_mode) ? facts.st_size : 0;
-  void* data = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  const std::shared_ptr<void> data = size == 0 ? nullptr : mapFile(file, 0, size);
   const int cause = errno;
   close(file);
   if (!S_ISREG(facts.st_mode)) fail("cannot read: it is not a regular file");
-  if (data == MAP_FAILED) fail("cannot read: {}", std::strerror(cause));
-  if (size == 0) return emptyHost({0}, DType::UInt8);
-  return Tensor::wrap(data, {size}, {1}, DType::UInt8, {}, {data, [size](void* at) { munmap(at, size); }});
-}
-
-/// Lets the system take back mapped pages that have been copied, so that they do not count twice.
-void dropPages(std::string_view mapped) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  const auto address = reinterpret_cast<intptr_t>(mapped.data());
-  const int64_t first = roundUp(address, page);
-  const int64_t length = (address + std::ssize(mapped)) / page * page - first;
-  if (length > 0) madvise(reinterpret_cast<void*>(first), length, MADV_DONTNEED);
+  if (size > 0 && !data) fail("cannot read: {}", std::strerror(cause));
+  if (size >= kMinMappedFileBytes) return Tensor::wrap(data.get(), {size}, {1}, DType::UInt8, {}, data);
+  return copyOfBytes({static_cast<const char*>(data.get()), static_cast<size_t>(size)}, {size}, DType::UInt8);
 }
 
 std::string_view viewOf(const Tensor& bytes) {
@@ -89,7 +94,6 @@ const Tensor& Storage::externalFile(std::string_view location) {
 Tensor Storage::read(const proto::Tensor& stored) {
   const ElementType& type = elementType(stored.elementType);
   const int64_t size = ceilDivide(numel(stored.sizes) * type.bits, 8);
-  const int64_t width = elementSize(type.stored);
   const Tensor* file = stored.bytes ? &model_ : nullptr;
   std::string listed;
   std::string_view data = stored.bytes.value_or("");
@@ -99,25 +103,19 @@ Tensor Storage::read(const proto::Tensor& stored) {
     const int64_t offset = std::min(externalNumber(stored, "offset", 0), file->numel());
     data = viewOf(*file).substr(offset, externalNumber(stored, "length", size));
   } else if (!stored.bytes) {
-    data = listed = proto::listedElements(stored, width);
+    data = listed = proto::listedElements(stored, elementSize(type.stored));
   }
   if (std::ssize(data) != size) {
     fail("{}{} needs {} bytes, but has {}", elementName(type.code), str(stored.sizes), size, data.size());
   }
 
   const Shape sizes = type.bits < 8 ? Shape{size} : stored.sizes;
-  const bool isBool = type.stored == DType::Bool;
-  if (file != nullptr && size > 0 && !isBool && reinterpret_cast<uintptr_t>(data.data()) % width == 0) {
-    return Tensor::wrap(const_cast<char*>(data.data()), sizes, contiguousStrides(sizes), type.stored, {},
-                        std::make_shared<Tensor>(*file))
-        .asReadOnly();
-  }
-  Tensor copy = emptyHost(sizes, type.stored);
-  auto* target = static_cast<char*>(copy.data());
-  std::ranges::copy(data, target);
-  if (isBool) std::transform(target, target + size, target, [](char byte) { return byte != 0; });
-  if (file != nullptr && !path_.empty()) dropPages(data);
-  return copy;
+  if (file == nullptr || size < kMinSharedTensorBytes || type.stored == DType::Bool)
+    return copyOfBytes(data, sizes, type.stored);
+  // Protobuf aligns nothing, and CPU kernels need no alignment.
+  return Tensor::wrap(const_cast<char*>(data.data()), sizes, contiguousStrides(sizes), type.stored, {},
+                      std::make_shared<Tensor>(*file))
+      .asReadOnly();
 }
 
 Tensor Storage::tensor(const proto::Tensor& stored) {

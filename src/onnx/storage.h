@@ -11,7 +11,6 @@ namespace frit::onnx {
 
 class Storage {
  public:
-  /// Maps the file.
   explicit Storage(const std::string& path);
   /// A model in memory, as a contiguous tensor of bytes. It can have no external data.
   explicit Storage(const Tensor& bytes) : model_(bytes) {}

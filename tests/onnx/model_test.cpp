@@ -53,20 +53,6 @@ TEST_CASE("a model lists its inputs and outputs") {
         "input  \"x\": float32[batch, 3]\noutput \"y\": float32[batch, 2]\n");
 }
 
-TEST_CASE("a weight points into the model's bytes if it is aligned there, and is copied if not") {
-  const std::string text = contentsOf(kSeeds + "affine.onnx");
-  int shared = 0;
-  for (int64_t shift = 0; shift < 4; ++shift) {
-    const Tensor padded = bytesOf(std::string(shift, ' ') + text);
-    char* start = static_cast<char*>(padded.data()) + shift;
-    const Graph graph = onnx::Model(Tensor::wrap(start, {std::ssize(text)}, {1}, DType::UInt8)).graph();
-    const Tensor weight = irOf(graph).inputs.at(ir::findInput(irOf(graph), "w").value()).bound.value();
-    CHECK(weight.data<float>()[5] == 6);
-    shared += weight.data() >= start && weight.data() < start + text.size() ? 1 : 0;
-  }
-  CHECK(shared == 1);
-}
-
 TEST_CASE("an imported graph prints as text that parses back") {
   for (const auto& seed : std::filesystem::directory_iterator(kSeeds)) {
     const std::string text = Graph::load(seed.path()).str();

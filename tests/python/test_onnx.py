@@ -78,11 +78,14 @@ def test_the_backend_runs_one_node(interpreter):
     assert not frit.onnx.backend.is_compatible(parse("g (float[1] x) => (float[1] y) { y = Unheard(x) }"))
 
 
-def test_the_weights_go_with_the_session(tmp_path, interpreter):
-    path = tmp_path / "model.onnx"
-    onnx.save(parse(LINEAR, w=WEIGHT), path)
+@pytest.mark.parametrize("shift", range(4))
+def test_weights_are_mapped_at_any_alignment_and_go_with_the_session(tmp_path, shift):
+    path, weight, x = tmp_path / "model.onnx", reals(300, 400), reals(20, 300)
+    model = parse("g (float[n, 300] x) => (float[n, 400] y) { y = MatMul(x, w) }", w=weight)
+    model.producer_name = "x" * (shift + 1)
+    onnx.save(model, path)
     session = session_of(path)
-    session.run(None, {"x": reals(1, 30)})
+    numpy.testing.assert_allclose(session.run(None, {"x": x})[0], x @ weight, atol=1e-4)
     assert str(path) in Path("/proc/self/maps").read_text()
     del session
     gc.collect()
