@@ -33,8 +33,9 @@ KNOWN_DIFFERENCES = {
 
 
 @pytest.fixture(autouse=True)
-def interpreter(monkeypatch):
+def interpreter(monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("FRIT_CACHE_DIR", str(tmp_path))  # a warm cache needs no compiler
 
 
 def cases_of(family):
@@ -374,3 +375,12 @@ def test_random_ops_draw_anew_with_their_distributions():
     )
     assert (a != b).mean() > 0.99
     assert (a != session.run(None, feed)[0]).mean() > 0.99
+
+
+def test_the_weak_bins_of_a_steady_signal_have_a_phase():
+    window = (0.5 - 0.5 * numpy.cos(numpy.arange(20) * numpy.pi / 10)).astype("float32")
+    signal = numpy.linspace(0.01, 0.9, 50, dtype="float32").repeat(20).reshape(50, 20, 1)
+    model, feed = one_node("STFT", [signal, 5, window])
+    (actual,) = session_of(model).run(None, feed)
+    exact = numpy.fft.rfft((signal[..., 0] * window).astype("float64"))
+    numpy.testing.assert_allclose(actual[:, 0, :, 0], exact.real, rtol=1e-6, atol=1e-14)

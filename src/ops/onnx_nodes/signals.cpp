@@ -55,7 +55,9 @@ Array transform(const Array& signal, std::optional<int64_t> length, int64_t dim,
   const int64_t last = signal.rank() - 1;
   if (axis == last || signal.size(last) < 1 || signal.size(last) > 2)
     fail("cannot transform axis {} of a signal {}", dim, str(signal.shape()));
-  const Array x = signal.widened();
+  // In float32 both parts of a weak bin often cancel to exactly 0. ONNX has no atan2, so models take the
+  // phase as atan(imaginary / real), and would get NaN.
+  const Array x = signal.to(DType::Float64);
   if (inverse && oneSided) {
     const int64_t size = length.value_or(2 * (x.size(axis) - 1));
     const Array half = fitTo(fitTo(x, last, 2), axis, size / 2 + 1);
