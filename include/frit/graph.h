@@ -75,7 +75,8 @@ class FRIT_API Graph {
   ~Graph() = default;
 
   static Graph parse(std::string_view text);
-  /// Reads a file of TorchScript IR, or the folder that `frit.export` wrote, whose weights it binds.
+  /// Reads a file of TorchScript IR, a `.onnx` file, or the folder that `frit.export` wrote. The last two
+  /// come with their weights bound.
   static Graph load(const std::string& path);
   /// TorchScript IR that parses back to this graph. Bound inputs are printed as inputs.
   std::string str() const;

@@ -167,7 +167,7 @@ class InferenceSession:
                 f"the model has no input {unknown!r}; it has {[port.name for port in self._inputs]}"
             )
         overridden = [port for port in self._overridable if port.name in given] if self._overridable else []
-        arguments = []
+        arguments: list[Any] = []
         feeds = {port.name: 1 for port in overridden}
         for port in self._inputs + overridden:
             value = given.get(port.name)
