@@ -43,10 +43,10 @@ EXCLUDED_ENTRIES = {
         jiterator.* torch._scaled_mm.* .*_(flash|efficient)_attention_forward bmm.triton_optimized
         sparse..* to_sparse""",
     "it gives a Python value, or reads one from a tensor": """
-        item allclose equal broadcast_shapes cov corrcoef one_hot gaussian_nll_loss ctc_loss""",
+        item allclose equal broadcast_shapes cov corrcoef gaussian_nll_loss""",
     "it reads or resizes storage": "as_strided.partial_views resize(_as)?_",
     "Frit lacks the op": """
-        addbmm frexp gcd lcm nextafter hash_tensor histogram(dd)? mode _segment_reduce.* pdist
+        addbmm frexp gcd lcm nextafter hash_tensor histogram(dd)? mode _segment_reduce.* pdist ctc_loss
         binary_cross_entropy linear_cross_entropy.chunked.*""",
 }
 
@@ -56,6 +56,8 @@ EXCLUDED_GRADIENTS = {
     "Frit lacks the backward op": "digamma",
 }
 
+# PyTorch does not say which of equal elements these pick. Each has the position of its argument `dim`.
+DIM_OF_RANKING = {"topk": 1, "kthvalue": 1, "median": 0, "nanmedian": 0}
 # These may be as far from the float64 result as eager's is, and then the tolerance further.
 SUMS_OF_PRODUCTS = (
     r".*(conv|attention|matmul).*|nn.functional.(bi)?linear|(add|b|badd|baddb)?m[mv]([.].*)?"
@@ -107,6 +109,12 @@ class Case:
         # A clone, so that a kernel writes even a result that is the input itself.
         return [result.clone() for result in pytree.tree_leaves(self.entry.op(first, *args, **kwargs))]
 
+    def picked(self, values, indices):
+        """The values, and the elements that the indices point to."""
+        position, x, args = DIM_OF_RANKING[self.entry.name], self.sample.input, self.sample.args
+        dim = args[position] if position < len(args) else self.sample.kwargs.get("dim", -1)
+        return values, x.gather(dim, indices if indices.dim() == x.dim() else indices.unsqueeze(dim))
+
     def check(self, actual):
         """Returns what the results were found to match. The tolerance is always PyTorch's default."""
         if "empty" in self.entry.name:
@@ -116,6 +124,9 @@ class Case:
             torch.testing.assert_close(actual, self.expected, equal_nan=True)
             return "eager"
         except AssertionError:
+            if self.entry.name in DIM_OF_RANKING and len(actual) == 2:
+                torch.testing.assert_close(self.picked(*actual), self.picked(*self.expected), equal_nan=True)
+                return "eager but for which of equal elements they pick"
             if not re.fullmatch(INEXACT_IN_EAGER, self.entry.full_name):
                 raise
         if self.sample.kwargs.get("dtype") in (torch.float16, torch.bfloat16):
@@ -132,21 +143,17 @@ class Case:
 
 
 def exclusion(entry, sample):
-    name, args, kwargs = entry.name.removeprefix("nn.functional."), sample.args, sample.kwargs
+    name, kwargs = entry.name.removeprefix("nn.functional."), sample.kwargs
     if kwargs.get("dropout_p") or (
         "dropout" in name and kwargs.get("training", "alpha" not in name) and kwargs.get("p") != 0
     ):
         return "dropout is random"
     if kwargs.get("mode") == "inter-area" and sample.input.dtype == torch.uint8:
         return "Frit refuses inter-area resizing of uint8"
-    if name in ("narrow", "tensor_split") and any(map(torch.is_tensor, args)):
-        return "the bounds of a view are a tensor's data"
+    if name == "tensor_split" and torch.is_tensor(sample.args[0]):
+        return "the pieces of tensor_split are a tensor's data"
     if name.startswith("embedding") and kwargs.get("max_norm") is not None:
         return "embedding with max_norm rewrites its table"
-    if name in ("__getitem__", "index_put") and any(
-        torch.is_tensor(leaf) and leaf.dtype == torch.bool for leaf in pytree.tree_leaves(args[0])
-    ):
-        return "a mask as an index gives a shape that depends on data"
     return None
 
 
