@@ -45,8 +45,8 @@ void printOpsAsMarkdown() {
 Ops have ATen's names and operands, and give eager PyTorch's [results](numerics.md). An op's in-place form, such as
 `aten::relu_`, is supported with it. Those of the class "folded" are evaluated while a graph is planned.
 
-Ops whose shape depends on data (`nonzero`, boolean indexing), loops, and random and complex ops are refused by name.
-An op that is missing can be added as a [custom op](tensor-expressions.md#custom-ops).
+From Python, many more ops decompose into these. An op that is missing is refused by name, and can be added
+as a [custom op](tensor-expressions.md#custom-ops).
 
 `frit ops --markdown` prints this page.
 

@@ -128,7 +128,7 @@ def _agrees(inferred: tuple[str, list[int]], tensor: torch.Tensor, unknown: int)
 
 
 def _puts_by_mask(op: OpOverload, args: Sequence[Any]) -> bool:
-    return "index_put" in op.name() and any(
+    return op._opname.strip("_") in ("index_put", "index_put_impl", "unsafe_index_put") and any(
         index.dtype == torch.bool and index.is_cpu for index in tensors_in(args[1])
     )
 
