@@ -111,7 +111,8 @@ std::shared_ptr<const Plan> Fusion::runSegments(Call& call, CallArguments passed
   std::shared_ptr<const Plan> plan = planCall(call, passed);
   if (!plan->stored) return plan;
   const auto inputs = static_cast<ptrdiff_t>(passed.inputs.size());
-  Progress& progress = *(call.progress = std::make_unique<Progress>(std::span(call.addresses).first(inputs)));
+  Progress& progress =
+      *(call.progress = std::make_unique<Progress>(std::span(call.addresses).first(inputs), spareMemory_));
   while (true) {
     if (plan->random) progress.needKey();
     for (const Segment& segment : plan->segments) progress.run(segment);

@@ -39,6 +39,7 @@ class Fusion {
   AnnotatedGraph annotated_;
   LruCache<const Plan> plans_{kPlanCacheBytes, kMinPlans};
   FoldedConstants folded_;
+  CallMemory::Spare spareMemory_;
   std::atomic<bool> readsFloats_ = false;  ///< Some plan depended on a float input, so keys now hold those.
   std::atomic<bool> hasExample_ = false;
   BriefMutex exampleMutex_;

@@ -23,9 +23,12 @@ Tensor viewLike(const Tensor& like, void* data, Shape sizes, Shape strides) {
 class JoinedResult {
  public:
   /// Without `whole`, it grows as the pieces come.
-  JoinedResult(const ValueType* whole, bool backwards) : grows_(whole == nullptr), backwards_(backwards) {
-    if (whole != nullptr) accept(whole->shape, whole->dtype);
-    if (whole != nullptr) reserve(whole->shape[0]);
+  JoinedResult(const ValueType* whole, bool backwards, CallMemory& memory)
+      : grows_(whole == nullptr), backwards_(backwards) {
+    if (whole == nullptr) return;
+    accept(whole->shape, whole->dtype);
+    memory_ = memory.allocate(whole->shape, whole->dtype);
+    capacity_ = whole->shape[0];
   }
 
   /// Checks that pieces of this type go with the earlier ones.
@@ -83,7 +86,7 @@ class JoinedResult {
 /// One run of a loop.
 class LoopPlan::Run {
  public:
-  Run(const LoopPlan& plan, const std::vector<Tensor>& operands)
+  Run(const LoopPlan& plan, const std::vector<Tensor>& operands, CallMemory& memory)
       : loop_(plan.loop_),
         body_(*plan.body_),
         operands_(operands),
@@ -93,7 +96,7 @@ class LoopPlan::Run {
     for (size_t k = 1; k <= loop_.carried; ++k) inputs_[k] = contiguous(inputs_[k]);
     for (size_t k = 0; k < loop_.joined; ++k)
       joined_.emplace_back(loop_.results.empty() ? nullptr : &loop_.results[loop_.carried + k],
-                           loop_.backwards);
+                           loop_.backwards, memory);
   }
 
   std::vector<Tensor> finish() {
@@ -237,8 +240,8 @@ std::vector<Tensor> LoopPlan::inputsOf(const std::vector<Tensor>& operands) cons
   return inputs;
 }
 
-std::vector<Tensor> LoopPlan::run(const std::vector<Tensor>& operands) const {
-  return Run(*this, operands).finish();
+std::vector<Tensor> LoopPlan::run(const std::vector<Tensor>& operands, CallMemory& memory) const {
+  return Run(*this, operands, memory).finish();
 }
 
 }  // namespace frit

@@ -14,7 +14,7 @@ class LoopPlan {
   /// Whether the lowering knew the sizes of the results.
   bool knowsResults() const { return !loop_.results.empty() || loop_.carried + loop_.joined == 0; }
   /// Takes the operands of its cut. The results are contiguous, and nothing writes to them.
-  std::vector<Tensor> run(const std::vector<Tensor>& operands) const;
+  std::vector<Tensor> run(const std::vector<Tensor>& operands, CallMemory& memory) const;
 
  private:
   class Run;

@@ -44,6 +44,7 @@ class Planner {
       plan_.stored->supply(program);
       for (const Cut& cut : cuts.made) planSegment(program, cut, *plan_.stored);
       if (cuts.open) return std::move(plan_);
+      releaseAfterLastUse(plan_.segments, program);
     }
     for (const std::string& name : program.counters) plan_.counters.push_back(&counter(name));
     for (const StageRef& output : program.outputs)

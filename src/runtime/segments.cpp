@@ -1,6 +1,7 @@
 #include "runtime/segments.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "base/tensor.h"
@@ -49,6 +50,16 @@ std::vector<bool> reachedFrom(const Program& program, const std::vector<StageRef
   return reached;
 }
 
+/// The arguments that `wanted` are computed from.
+std::vector<int> argumentsRead(const Program& program, const std::vector<StageRef>& wanted) {
+  const std::vector<bool> reached = reachedFrom(program, wanted, [](int) { return false; });
+  std::vector<int> arguments;
+  for (const StageRef& stage : program.stages()) {
+    if (reached[stage->id] && stage->argument >= 0) arguments.push_back(stage->argument);
+  }
+  return arguments;
+}
+
 }  // namespace
 
 Tensor CutOperand::at(void* address) const {
@@ -87,6 +98,7 @@ void StoredStages::supply(Program& program) const {
 
 std::vector<Result> StoredStages::store(const Program& program, const std::vector<StageRef>& wanted,
                                         const Cut& cut, Segment& segment) {
+  const int firstNew = arguments_;
   std::vector<Result> results;
   for (const StageRef& tensor : wanted) {
     std::optional<CutOperand> place = findInMemory(program, tensor);
@@ -104,10 +116,24 @@ std::vector<Result> StoredStages::store(const Program& program, const std::vecto
   }
   for (size_t k = 0; cut.loop && k < cut.loop->carried + cut.loop->joined; ++k)
     loopResults_.push_back(arguments_++);
+  segment.uses = argumentsRead(program, wanted);
+  for (int argument = firstNew; argument < arguments_; ++argument) segment.uses.push_back(argument);
   return results;
 }
 
-Progress::Progress(std::span<void* const> inputs) : addresses_(inputs.begin(), inputs.end()) {
+void releaseAfterLastUse(std::vector<Segment>& segments, const Program& rest) {
+  std::vector<StageRef> results = rest.outputs;
+  for (const WriteBack& write : rest.writeBacks) results.push_back(write.value);
+  const std::vector<int> last = argumentsRead(rest, results);
+  std::unordered_set<int> needed(last.begin(), last.end());
+  for (auto segment = segments.rbegin(); segment != segments.rend(); ++segment) {
+    std::ranges::copy_if(segment->uses, std::back_inserter(segment->releases),
+                         [&](int argument) { return needed.insert(argument).second; });
+  }
+}
+
+Progress::Progress(std::span<void* const> inputs, CallMemory::Spare& spare)
+    : memory_(spare), addresses_(inputs.begin(), inputs.end()) {
   for (double& word : key_) addresses_.push_back(&word);
 }
 
@@ -115,10 +141,13 @@ void Progress::needKey() {
   if (!std::exchange(hasKey_, true)) key_ = drawRandomKey();
 }
 
-void Progress::hold(Tensor tensor) { addresses_.push_back(held_.emplace_back(std::move(tensor)).data()); }
+void Progress::hold(Tensor tensor) {
+  addresses_.push_back(tensor.data());
+  held_.emplace(addresses_.size() - 1, std::move(tensor));
+}
 
 void Progress::run(const Segment& segment) {
-  for (const ValueType& type : segment.stored) hold(emptyHost(type.shape, type.dtype));
+  for (const ValueType& type : segment.stored) hold(memory_.allocate(type.shape, type.dtype));
   if (segment.executable) segment.executable->run(addresses_, nullptr);
   std::vector<Tensor> operands;
   operands.reserve(segment.operands.size());
@@ -131,14 +160,14 @@ void Progress::run(const Segment& segment) {
     for (int64_t k = 0; k < values.numel(); ++k)
       answer.push_back(readElement(values.data(), storageType(values.dtype()), k).bits);
   } else {
-    for (const Tensor& result : segment.loop->run(operands)) {
+    for (const Tensor& result : segment.loop->run(operands, memory_)) {
       answer.insert(answer.end(), {static_cast<int64_t>(result.dtype()), std::ssize(result.sizes())});
       answer.insert(answer.end(), result.sizes().begin(), result.sizes().end());
       hold(result);
     }
-    if (segment.loop->knowsResults()) return;
   }
-  answers_.push_back(std::move(answer));
+  if (!segment.loop || !segment.loop->knowsResults()) answers_.push_back(std::move(answer));
+  for (const int argument : segment.releases) held_.erase(argument);
 }
 
 }  // namespace frit

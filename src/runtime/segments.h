@@ -10,6 +10,7 @@
 
 #include "backend/backend.h"
 #include "lower/cuts.h"
+#include "runtime/call_memory.h"
 #include "runtime/random_key.h"
 
 namespace frit {
@@ -33,6 +34,8 @@ struct Segment {
   std::unique_ptr<Executable> executable;
   std::vector<CutOperand> operands;
   std::shared_ptr<const LoopPlan> loop;  ///< Without one, the elements of the operand are the answer.
+  std::vector<int> uses;                 ///< The arguments that it reads or writes.
+  std::vector<int> releases;             ///< Those among them that nothing needs after it.
 };
 
 /// Which argument holds what the segments so far have computed.
@@ -59,10 +62,13 @@ class StoredStages {
 /// The operands of a cut, and those stages on the way to them that the rest of the graph also reads.
 std::vector<StageRef> stagesToStore(const Program& program, const Cut& cut);
 
+/// Fills in the `releases` of a call's last segments, given the program for what follows them.
+void releaseAfterLastUse(std::vector<Segment>& segments, const Program& rest);
+
 /// What one call has computed on its way through the segments.
 class Progress {
  public:
-  explicit Progress(std::span<void* const> inputs);
+  Progress(std::span<void* const> inputs, CallMemory::Spare& spare);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
@@ -76,10 +82,11 @@ class Progress {
  private:
   void hold(Tensor tensor);
 
+  CallMemory memory_;
   RandomKey key_{};
   bool hasKey_ = false;
   std::vector<void*> addresses_;
-  std::vector<Tensor> held_;
+  std::unordered_map<size_t, Tensor> held_;  ///< By argument.
   std::vector<Shape> answers_;
 };
 

@@ -73,9 +73,8 @@ def main() -> None:
         print(f"| {name} | {eager:.3f} | {ours:.3f} | {eager / ours:.2f} |", flush=True)
     if not sys.argv[1:]:
         for steps in (20, STEPS):
-            print(
-                f"An LSTM's first call, {steps} steps: {min(first_call_seconds(steps) for _ in range(3)):.2f} s"
-            )
+            seconds = min(first_call_seconds(steps) for _ in range(3))
+            print(f"An LSTM's first call, {steps} steps: {seconds:.2f} s")
 
 
 if __name__ == "__main__":
