@@ -145,7 +145,7 @@ Number Lowering::numberOf(const StageRef& tensor) {
 }
 
 Scalar Lowering::read(const Number& number) {
-  if (hasNumbersFromData_) return valuesOf(Operand(number).tensor())[0];
+  if (mayFollowFromData(number)) return valuesOf(Operand(number).tensor())[0];
   program_.readFloats = true;
   return number.value;
 }

@@ -138,6 +138,7 @@ class GraphWalker {
   const ir::Node* node_ = nullptr;  ///< The one being lowered.
   int position_ = 0;                ///< In `root_`, of that node or of the one that holds it.
   std::vector<int> lastUses_;       ///< Worked out at the first cut.
+  int64_t unrolledSteps_ = 0;       ///< Of all loops together, since they may nest.
 };
 
 GraphWalker::Primitive GraphWalker::findPrimitive(const ir::Node& node) {
@@ -207,9 +208,9 @@ void GraphWalker::runSubgraph(const ir::Node& node, Operand::List& operands) {
 void GraphWalker::runIf(const ir::Node& node, Operand::List& operands) {
   if (operands.size() != 1 || node.blocks.size() != 2) fail("expected a condition and two blocks");
   // Data may choose either branch later, so neither may hide an unknown op.
-  if (operands[0].number().runtime) nameUnknownOps(node);
-  if (problems_.empty() || !operands[0].number().runtime)
-    enter(node, node.blocks[operands[0].boolean() ? 0 : 1], {});
+  const size_t known = problems_.size();
+  if (lowering_.mayFollowFromData(operands[0].number())) nameUnknownOps(node);
+  if (problems_.size() == known) enter(node, node.blocks[operands[0].boolean() ? 0 : 1], {});
 }
 
 /// The operands are the most steps, the first condition and the carried values. What the block gives after
@@ -282,7 +283,7 @@ Operand::List GraphWalker::unrollLoop(const ir::Block& body, const Operand::List
   Operand::List state(operands.begin() + 1, operands.end());  // The condition, and the carried values.
   std::vector<Operand::List> stacked(body.outputs.size() - state.size());
   for (int64_t step = 0; problems_.empty() && step < operands[0].integer() && state[0].boolean(); ++step) {
-    if (step == kMaxUnrolledSteps) {
+    if (++unrolledSteps_ > kMaxUnrolledSteps) {
       fail(
           "a loop that changes a tensor or a list, or runs on CUDA, is written out, and this one takes more "
           "than {} steps",

@@ -46,6 +46,8 @@ class Lowering final : public NumberReader {
   std::vector<Scalar> valuesOf(const StageRef& tensor, std::vector<StageRef> live = {});
   /// The one element of a tensor. Kernels can use the number as it is, and only reading it cuts the plan.
   Number numberOf(const StageRef& tensor);
+  /// Whether reading the number may cut the plan.
+  bool mayFollowFromData(const Number& number) const { return number.runtime && hasNumbersFromData_; }
   Scalar read(const Number& number) override;
   std::vector<StageRef> runLoop(Loop loop, const LoopOperands& operands);
   /// Two Int32 words, which differ from op to op and from call to call.

@@ -214,12 +214,14 @@ LoopPlan::LoopPlan(const AnnotatedGraph& outer, Loop loop, std::vector<CutOperan
     }
     return lowerBody(loop_, arguments, cuts);
   };
-  if (job != nullptr) {
+  if (!compiles) {
     FoldedConstants folded;
     makePlan(body, {examples}, folded, job, false);
+    return;
   }
   body_ = std::make_unique<Fusion>(std::move(body));
-  if (compiles) body_->prepare(examples, std::nullopt);
+  body_->prepare(examples, std::nullopt);
+  if (job != nullptr) *job = body_->example();
 }
 
 bool LoopPlan::isBound(size_t operand) const {

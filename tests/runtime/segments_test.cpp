@@ -1,5 +1,6 @@
 // Plans that are cut: sizes and choices that depend on data, and loops.
 #include <doctest/doctest.h>
+#include <fmt/format.h>
 
 #include <thread>
 
@@ -105,6 +106,24 @@ TEST_CASE("what the rest of a graph needs is computed once, and writes cross a c
   const auto fusion = getOrCompile(graph, {x});
   CHECK(valuesOf(fusion->run({x})[0]) == Values{0, 2, 12, 19});
   CHECK(valuesOf(x) == Values{0, 1, 9, 12});
+}
+
+TEST_CASE("a call's memory is reused within it and by the next call, but never while it is needed") {
+  const std::string loop = R"( : Tensor = prim::Loop(%one, %true, %{1})
+      block0(%i{0} : int, %now{0} : Tensor):
+        %next{0} : Tensor = aten::add(%now{0}, %one)
+        -> (%true, %next{0})
+    %sums{0} : Tensor = aten::add(%{0}, %{1})
+    )";
+  std::string lines = "%sums0 : Tensor = aten::neg(%x)\n";
+  for (int layer = 1; layer <= 4; ++layer)
+    lines += fmt::format(fmt::runtime("%{0}" + loop), layer, fmt::format("sums{}", layer - 1));
+  const Graph graph =
+      withConstants("%x : Tensor", lines + "%y : Tensor = aten::add(%sums4, %sums1)\nreturn (%y)");
+  for (const double start : {1, 2}) {
+    const Tensor x = ramp({40'000}, DType::Float32, start, 0);
+    CHECK((valuesOf(getOrCompile(graph, {x})->run({x})[0]) == Values(40'000, 16 - 18 * start)));
+  }
 }
 
 TEST_CASE("a number from data cuts the plan only where its value is read") {

@@ -43,7 +43,9 @@ CASES: dict[str, Callable[[], tuple[Any, ...]]] = {
         torch.randn(4, 160000),
         torch.hann_window(400),
     ),
+    "lstm_32_batch_4": partial(lstm, 32, 4),
     "lstm_64": partial(lstm, 64, 1),
+    "lstm_128": partial(lstm, 128, 1),
     "lstm_256": partial(lstm, 256, 1),
     "lstm_128_batch_16": partial(lstm, 128, 16),
 }
