@@ -217,7 +217,6 @@ def test_an_optimisers_step():
     assert_same(fused, eager)
 
 
-@pytest.mark.xfail(reason="packed panels are still found by address")
 @torch.no_grad()
 def test_new_weights_reach_every_frozen_size():
     model, other = nn.Linear(64, 64), nn.Linear(64, 64)
@@ -238,7 +237,6 @@ def forward_in_training_mode(model, x):
     F.batch_norm(x, model[1].running_mean, model[1].running_var, training=True)
 
 
-@pytest.mark.xfail(reason="packed panels are still found by address")
 @torch.no_grad()
 @pytest.mark.parametrize("write", [fused_step, forward_in_training_mode])
 def test_writes_that_pytorch_does_not_count_are_noticed(write):

@@ -220,6 +220,14 @@ def test_a_module_may_keep_scratch_tensors_but_not_state(tmp_path):
         frit.export(module, [torch.ones(2)], tmp_path)
 
 
+def test_an_object_among_the_results_is_left_out(tmp_path):
+    with pytest.warns(UserWarning, match="leaves out a result of type object"):
+        frit.export(lambda x: (object(), -x), [torch.ones(1)], tmp_path)
+    assert run_exported(tmp_path, torch.ones(1)) == [-1]
+    with pytest.raises(frit.Error, match="cannot return a object"):
+        frit.export(lambda x: object(), [torch.ones(1)], tmp_path)
+
+
 def test_a_wrong_weight_is_named(tmp_path):
     frit.export(nn.Linear(2, 3), [torch.ones(2)], tmp_path)
     graph, weight = frit.Graph.load(tmp_path / "graph.ir"), torch.ones(3, 2)

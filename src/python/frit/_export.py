@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 from ._core import Error, Graph, infer_outputs
 from ._limits import Limits
 from ._sizes import line_of_python
+from ._state import CONSTANTS
 from ._trace import Settings, Trace, trace_any_size
 from ._traced import Traced
 from ._variants import with_variants
@@ -33,8 +34,10 @@ def _fix_sizes(trace: Trace, why: str) -> None:
 
 
 def _trace_export(
-    module: Callable[..., Any], args: Any, kwargs: Any, shapes: Any
+    module: Callable[..., Any], args: Any, kwargs: Any, shapes: Any, left_out: set[str]
 ) -> tuple[Writer, list[Trace]]:
+    """Adds to `left_out` the types of the results that a graph cannot return."""
+
     def attempt(settings: Settings, arguments: Any = (args, kwargs), first: Trace | None = None) -> Trace:
         def prepare(trace: Trace, args: Any, kwargs: Any) -> None:
             if not settings.sizes_vary:
@@ -46,13 +49,15 @@ def _trace_export(
         for leaf in pytree.tree_leaves(trace.run(arguments[0], arguments[1], prepare)):
             if isinstance(leaf, Traced):
                 trace.writer.output(leaf.value)
-            elif leaf is not None:
-                remedy = (
-                    "pass use_cache=False"
-                    if "Cache" in type(leaf).__name__
-                    else "return tensors in a tuple, list or dict"
-                )
-                raise Error(f"cannot return a {type(leaf).__name__}; {remedy}")
+            elif isinstance(leaf, CONSTANTS):
+                if leaf is not None:
+                    raise Error(
+                        f"cannot return a {type(leaf).__name__}; return tensors in a tuple, list or dict"
+                    )
+            else:
+                left_out.add(type(leaf).__name__)
+        if left_out and not trace.writer.body.outputs:
+            raise Error(f"cannot return a {min(left_out)}; return tensors in a tuple, list or dict")
         if not trace.depends_on_data:
             infer_outputs(Graph.parse(str(trace.writer)))
         return trace
@@ -94,7 +99,10 @@ def export_module(
         shapes = shapes.dynamic_shapes(module, tuple(args), dict(kwargs))
     # One example may serve two inputs.
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, dict(kwargs)))
-    writer, traces = _trace_export(module, args, kwargs, None if shapes is True else shapes)
+    left_out: set[str] = set()
+    writer, traces = _trace_export(module, args, kwargs, None if shapes is True else shapes, left_out)
+    for name in left_out:
+        warnings.warn(f"the export leaves out a result of type {name}, which is not a tensor", stacklevel=3)
     sources = {source.name: source for trace in traces for source in trace.captured.values()}
     if written := [source.name for source in sources.values() if source.is_written]:
         warnings.warn(
