@@ -1,6 +1,7 @@
 """frit.onnx as its users meet it: the interface, the structure of models, and files that are wrong."""
 
 import gc
+import os
 import re
 import subprocess
 import sys
@@ -70,6 +71,20 @@ sys.modules.update(onnx=None, torch=None, google=None)
 import frit.onnx.backend
 assert frit.onnx.backend.run_model(sys.argv[1], numpy.ones((3, 30), "float32"))[1].tolist() == [3, 20]"""
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.onnx"], check=True)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_the_thread_count_is_the_sessions_own(tmp_path):
+    onnx.save(parse(LINEAR, w=WEIGHT), tmp_path / "model.onnx")
+    script = """import os, sys, numpy, frit.onnx as ort
+for count in (1, 0):
+    options, before = ort.SessionOptions(), len(os.listdir("/proc/self/task"))
+    options.intra_op_num_threads = count
+    ort.InferenceSession(sys.argv[1], options).run(None, {"x": numpy.ones((50000, 30), "float32")})
+    print(len(os.listdir("/proc/self/task")) - before)"""
+    command = [sys.executable, "-c", script, tmp_path / "model.onnx"]
+    started = subprocess.check_output(command, env={**os.environ, "OMP_NUM_THREADS": "2"})
+    assert started.split() == [b"0", b"1"]
 
 
 def test_the_backend_runs_one_node(interpreter):
