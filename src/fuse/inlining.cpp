@@ -9,6 +9,8 @@ namespace {
 
 /// A stage may be computed more than once if all its copies together cost no more than this.
 constexpr int kCheapCost = 8;
+/// Enough to unpack, shift and scale a quantized weight.
+constexpr int kMaxWeightCost = 32;
 /// A value that stays the same for this many elements in a row is hoisted out of the inner loop for free.
 constexpr int64_t kHoistedRun = 64;
 /// Composed reshapes can double an index at each step.
@@ -26,6 +28,8 @@ struct Upstream {
   int cost = 0;
   int streams = 1;  ///< Loads from tensors as large as the stage.
   bool readsProduct = false;
+  bool readsLeaves = true;     ///< All that it reads, through elementwise stages, are inputs and constants.
+  bool readsConstants = true;  ///< The same, for constants alone.
 };
 
 int countTerms(const Index& index) {
@@ -48,9 +52,10 @@ double sizeAbove(const Shape& shape, int64_t ignored) {
 
 class Inliner {
  public:
-  Inliner(const StageTable& stages, bool fusing)
+  Inliner(const StageTable& stages, bool fusing, bool prologues)
       : stages_(stages),
         fusing_(fusing),
+        prologues_(prologues),
         nodes_(stages.size()),
         costs_(stages.size()),
         upstream_(stages.size()),
@@ -71,6 +76,8 @@ class Inliner {
 
  private:
   void measure(const Stage& stage) {
+    upstream_[stage.id] = {.readsLeaves = isLeaf(stage),
+                           .readsConstants = stage.kind == Stage::Kind::Constant};
     if (isLeaf(stage)) return;
     nodes_[stage.id] = nodesOf(stage);
     Upstream total{.streams = 0};
@@ -81,10 +88,13 @@ class Inliner {
       if (numel(node->stage->shape) * 2 >= numel(stage.shape)) total.streams += source.streams;
       total.cost += source.cost;
       total.readsProduct |= source.readsProduct || node->stage->contraction;
+      total.readsLeaves &= source.readsLeaves;
+      total.readsConstants &= source.readsConstants;
     }
     if (stage.kind != Stage::Kind::Compute) return;
     upstream_[stage.id] = {std::min(total.cost + costs_[stage.id], kMaxKernelCost),
-                           std::min(total.streams, 2), total.readsProduct};
+                           std::min(total.streams, 2), total.readsProduct, total.readsLeaves,
+                           total.readsConstants};
   }
 
   void visit(const Stage& stage) {
@@ -136,7 +146,8 @@ class Inliner {
     for (const Use& use : uses) {
       const Stage& root = *stages_[use.root];
       if (!fusing_ && root.origin != stage.origin && !isView(stage)) return "fusion is off";
-      if (root.contraction && !isStridedView(stage, use)) return "a contraction reads it";
+      if (root.contraction && !(isView(stage) ? isStrided(stage, use) : isPrologue(stage, use, uses.size())))
+        return "a contraction reads it";
       if (root.kind == Stage::Kind::Routine && !isAffineView(stage, use)) return "a routine reads it";
       if (stage.window && root.kind != Stage::Kind::Compute)
         return "a window and a reduction need different loops";
@@ -149,6 +160,8 @@ class Inliner {
       }
       if (readsTooLate(stage, use)) return "what it reads is about to be overwritten";
     }
+    if (std::ranges::all_of(uses, [&](const Use& use) { return stages_[use.root]->contraction; }))
+      return nullptr;
     // Kernels unroll tiny axes and share the work between the copies, so it is also counted without them.
     if (isCheap(stage, uses.size()) ||
         std::min(repeats(stage, uses, 1), repeats(stage, uses, kTinyExtent)) <= 1.25)
@@ -161,10 +174,25 @@ class Inliner {
            std::ranges::all_of(substitute(stage.body->indices, use.indices), &Index::isAffine);
   }
 
-  bool isStridedView(const Stage& stage, const Use& use) const {
-    if (!isView(stage)) return false;
+  /// Whether a contraction should compute the stage as it packs its operand. That is so for a weight that was
+  /// too narrow to fold, and for a cheap formula that has no earlier kernel to join.
+  bool isPrologue(const Stage& stage, const Use& use, size_t useCount) const {
+    const Stage& root = *stages_[use.root];
+    const Upstream& upstream = upstream_[stage.id];
+    const bool isProduct = root.domain.size() == root.shape.size() + 1;
+    const bool pays = upstream.readsConstants
+                          ? upstream.cost <= kMaxWeightCost
+                          : upstream.readsLeaves && upstream.cost <= kCheapCost && useCount == 1 && isProduct;
+    return prologues_ && pays && !use.guarded && isStrided(stage, use);
+  }
+
+  bool isStrided(const Stage& stage, const Use& use) const {
+    Indices indices;
+    for (const Node* node : nodes_[stage.id]) {
+      if (node->stage && node->operands[0]) return false;
+      for (Index& index : substitute(node->indices, use.indices)) indices.push_back(std::move(index));
+    }
     Axes axes{stages_[use.root]->domain, std::vector<bool>(stages_[use.root]->domain.size())};
-    const Indices indices = substitute(stage.body->indices, use.indices);
     return std::ranges::all_of(substitute(indices, axes.refine(indices)), &Index::isAffine);
   }
 
@@ -227,6 +255,7 @@ class Inliner {
 
   const StageTable& stages_;
   bool fusing_;
+  bool prologues_;
   // All by stage id.
   std::vector<std::vector<const Node*>> nodes_;
   std::vector<int> costs_;
@@ -239,8 +268,8 @@ class Inliner {
 
 }  // namespace
 
-Roots chooseRoots(const StageTable& stages, const std::vector<int>& results, bool fusing) {
-  return Inliner(stages, fusing).run(results);
+Roots chooseRoots(const StageTable& stages, const std::vector<int>& results, bool fusing, bool prologues) {
+  return Inliner(stages, fusing, prologues).run(results);
 }
 
 }  // namespace frit

@@ -40,6 +40,6 @@ inline bool isView(const Stage& stage) {
   return stage.kind == Stage::Kind::Compute && stage.body->op == Op::Load && !stage.body->operands[0];
 }
 
-Roots chooseRoots(const StageTable& stages, const std::vector<int>& results, bool fusing);
+Roots chooseRoots(const StageTable& stages, const std::vector<int>& results, bool fusing, bool prologues);
 
 }  // namespace frit

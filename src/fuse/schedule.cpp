@@ -24,7 +24,7 @@ std::vector<Launch> Schedule::launches() const {
   return all;
 }
 
-Schedule fuse(const Program& program, std::vector<Result> results, bool fusing) {
+Schedule fuse(const Program& program, std::vector<Result> results, bool fusing, bool prologues) {
   Partition partition{.stages = program.stages()};
   std::erase_if(results, [](const Result& result) { return result.value.numel() == 0; });
 
@@ -43,7 +43,7 @@ Schedule fuse(const Program& program, std::vector<Result> results, bool fusing) 
   }
 
   Schedule schedule;
-  partition.roots = chooseRoots(partition.stages, wanted, fusing);
+  partition.roots = chooseRoots(partition.stages, wanted, fusing, prologues);
   partition.groups = formGroups(partition.stages, partition.roots, fusing);
   planMemory(partition, results, schedule);
   for (Group& group : partition.groups) {

@@ -93,7 +93,8 @@ struct Result {
   std::vector<int> sameAs;    ///< Those among them that have the same address, dtype, sizes and strides.
 };
 
-/// Splits a program into kernels. Without `fusing`, no kernel holds the work of two graph ops.
-Schedule fuse(const Program& program, std::vector<Result> results, bool fusing);
+/// Splits a program into kernels. Without `fusing`, no kernel holds the work of two graph ops. With
+/// `prologues`, the factors of a contraction may be formulas.
+Schedule fuse(const Program& program, std::vector<Result> results, bool fusing, bool prologues = false);
 
 }  // namespace frit

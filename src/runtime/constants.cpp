@@ -11,6 +11,9 @@ namespace {
 /// Less work than this takes the interpreter less time than the compiler needs to start.
 constexpr int64_t kMaxInterpretedElements = 1 << 19;
 
+/// A narrow weight with this many elements is not widened beforehand. Its readers do that as they go.
+constexpr int64_t kMinNarrowWeight = 256;
+
 struct Foldable {
   std::vector<StageRef> stages;  ///< The constant stages that a kernel would read.
   int64_t work = 0;
@@ -23,6 +26,7 @@ Foldable findFoldable(const Program& program) {
   // The elements of bound tensors that each stage comes from, or 0 if it is not constant. A stage that
   // outgrows them is a broadcast, and is cheaper to compute than to keep.
   std::vector<int64_t> bound(stages.size());
+  std::vector<int64_t> boundBytes(stages.size());
   std::vector<std::vector<int>> sources(stages.size());
   for (const StageRef& stage : stages) {
     if (stage->tensor && stage->tensor->device().kind != Device::CPU)
@@ -30,6 +34,9 @@ Foldable findFoldable(const Program& program) {
     int64_t total = stage->tensor ? stage.numel() : 0;
     sources[stage->id] = sourceIds(*stage);
     for (const int source : sources[stage->id]) total = std::min(total + bound[source], kMaxElements);
+    int64_t& bytes = boundBytes[stage->id] = stage->tensor ? stage.numel() * elementSize(stage.dtype()) : 0;
+    for (const int source : sources[stage->id])
+      bytes = std::min(bytes + boundBytes[source], 8 * kMaxElements);
     const bool isConstant =
         std::ranges::all_of(sources[stage->id], [&](int source) { return bound[source] > 0; });
     if (isConstant && (stage.numel() <= total || isView(*stage))) bound[stage->id] = total;
@@ -42,7 +49,10 @@ Foldable findFoldable(const Program& program) {
     live[write.value->id] = readAtRunTime[write.value->id] = true;
   for (size_t id = stages.size(); id-- > 0;) {
     if (!live[id] || isLeaf(*stages[id])) continue;
-    const bool folds = bound[id] > 0 && !isView(*stages[id]);
+    const int64_t count = stages[id].numel();
+    const bool widens = stages[id]->kind == Stage::Kind::Compute && count >= kMinNarrowWeight &&
+                        2 * count * elementSize(stages[id].dtype()) > 3 * boundBytes[id];
+    const bool folds = bound[id] > 0 && !isView(*stages[id]) && !widens;
     if (folds) foldable.work += numel(stages[id]->domain);
     if (folds && readAtRunTime[id]) foldable.stages.push_back(stages[id]);
     for (const int source : sources[id]) {
