@@ -9,6 +9,7 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/lru.h"
+#include "base/mapping.h"
 
 namespace frit::cpu {
 namespace {
@@ -53,6 +54,7 @@ class CpuExecutable : public Executable {
       runSteps({&derivation.step, 1}, {}, 0, derivation.scratchBytes, derivation.step.parallel != 0, nullptr);
       derivation.form->isFilled = true;
       ++counter("weights_packed");
+      releasePages(derivation.weight);
     });
   }
 

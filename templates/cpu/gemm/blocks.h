@@ -11,6 +11,8 @@ constexpr int kTileRows = 6;
 constexpr int tileVectors(int registers) { return registers / 8; }
 /// The most products that are summed in order. Adding up such runs keeps the rounding error small.
 constexpr int kRunDepth = 256;
+/// The depth of a block on AMX.
+constexpr int kMaxTileDepth = kRunDepth;
 
 /// A range of one index of a matrix. Element (i, j) lies at the sum of the offsets of i and of j.
 struct Positions {
@@ -160,7 +162,6 @@ struct WinogradSums {
 enum class WinogradPart : char { Filters, Patches, Sums };
 
 using PackFunction = void(const Packing& packing);
-using EncodeFunction = void(const Panels& plain, i64 columns, i64 depth, char* to);
 using MultiplyFunction = void(const BlockProduct& block);
 using DepthwiseFunction = void(const DepthwiseTile& tile);
 using WinogradFunction = void(WinogradPart part, const void* work);

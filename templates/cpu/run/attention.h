@@ -10,17 +10,12 @@ constexpr i64 kProbedKeys = 32;
 /// counts the rows of all matrices of the batch.
 class BandProduct {
  public:
-  BandProduct(Context& c, const Gemm& gemm, i64 panelsAt, i64 encodedAt)
-      : c_(c), gemm_(gemm), plain_(c.scratch + panelsAt), encoded_(c.scratch + encodedAt) {}
+  BandProduct(Context& c, const Gemm& gemm, i64 panelsAt)
+      : c_(c), gemm_(gemm), panels_(c.scratch + panelsAt) {}
 
   Gemm::Tile tileOf(Span band, Span columns) const {
     const i64 top = band.begin % gemm_.rows;
-    return {band.begin / gemm_.rows,
-            {top, top + band.size()},
-            columns,
-            gemm_.dots              ? nullptr
-            : gemm_.preparesEncoded ? encoded_
-                                    : plain_};
+    return {band.begin / gemm_.rows, {top, top + band.size()}, columns, gemm_.dots ? nullptr : panels_};
   }
 
   void run(Span band, Span columns, i64 depth) {
@@ -45,25 +40,20 @@ class BandProduct {
   bool allFinite() const {
     const i64 count = padTo(gemm_.columns, gemm_.core.lanes) * gemm_.depth;
     int all = 1;
-    for (i64 k = 0; k < count; ++k) all &= reinterpret_cast<const T*>(plain_)[k] * 0 == 0;
+    for (i64 k = 0; k < count; ++k) all &= reinterpret_cast<const T*>(panels_)[k] * 0 == 0;
     return all != 0;
   }
 
   void pack(Span band) {
     const i64 matrix = band.begin / gemm_.rows;
     if (gemm_.dots || packed_ == matrix) return;
-    const Core& core = gemm_.core;
-    core.pack(c_, gemm_.right, packed_ = matrix, {0, gemm_.columns}, {0, gemm_.depth}, plain_);
-    if (gemm_.preparesEncoded)
-      core.encoded(c_, core.panels(plain_, 0, gemm_.columns, gemm_.depth, false), gemm_.columns, gemm_.depth,
-                   encoded_);
+    gemm_.core.pack(c_, gemm_.right, packed_ = matrix, {0, gemm_.columns}, {0, gemm_.depth}, panels_);
     finite_ = -1;
   }
 
   Context& c_;
   const Gemm& gemm_;
-  char* plain_;
-  char* encoded_;
+  char* panels_;
   i64 packed_ = -1;
   int finite_ = -1;
 };
@@ -75,8 +65,8 @@ struct Attention {
   Gemm values;
   i64 queries = 1;  ///< How many rows in a row share their keys and their values.
   i64 keys = 1, bandRows = 1;
-  i64 bandAt[2] = {}, rowBytes[2] = {};     ///< Of the scores and of their weights.
-  i64 panelsAt[2] = {}, encodedAt[2] = {};  ///< Of the keys and of the values.
+  i64 bandAt[2] = {}, rowBytes[2] = {};  ///< Of the scores and of their weights.
+  i64 panelsAt[2] = {};                  ///< Of the keys and of the values.
   i64 basesAt = 0, baseCount = 0;
   List<char> masked;  ///< A run of masked scores. Empty if none may be skipped.
 
@@ -85,7 +75,7 @@ struct Attention {
     char** const bases = reinterpret_cast<char**>(c.scratch + basesAt);
     for (i64 base = 0; base < baseCount; ++base) bases[base] = callBases[base];
     c.bases = bases;
-    BandProduct first(c, scores, panelsAt[0], encodedAt[0]), second(c, values, panelsAt[1], encodedAt[1]);
+    BandProduct first(c, scores, panelsAt[0]), second(c, values, panelsAt[1]);
     const i64 bands = pieces(queries, bandRows);
     for (i64 task = tasks.begin; task < tasks.end; ++task) {
       const i64 top = task / bands * queries;

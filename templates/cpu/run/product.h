@@ -3,26 +3,21 @@
 
 namespace frit::run {
 
-/// The kernels that multiply, and the panels that they read. A panel has all the depth for `panelWidth`
+/// The kernel that multiplies, and the panels that it reads. A panel has all the depth for `panelWidth`
 /// columns. The last is only as wide as it must be.
 struct Core {
   i64 multiply = 0;
   i64 lanes = 1, panelWidth = 1;
   i64 rowUnit = 1;       ///< It takes so many rows at a time, and may write sums up to the next multiple.
   i64 stripRows = 1;     ///< How many rows one call of it should get.
-  i64 elementBytes = 0;  ///< Of the sums, and of plain panels.
-  /// For a core that multiplies another format: the kernel that turns plain panels into it. Otherwise -1.
-  i64 encode = -1;
-  i64 depthUnit = 1, unitBytes = 0, headBytes = 0;  ///< An encoded column is a head and whole units of depth.
+  i64 elementBytes = 0;  ///< Of sums and panels.
+  i64 depthUnit = 1, maxDepth = kMaxPositions;  ///< Of a block.
   i64 scratchAt = 0;
 
-  i64 columnBytes(i64 depth, bool encoded) const {
-    return encoded ? headBytes + pieces(depth, depthUnit) * unitBytes : depth * elementBytes;
-  }
-  /// Where the panel of `column` starts, among those of a matrix with so many columns.
-  Panels panels(const char* start, i64 column, i64 columns, i64 depth, bool encoded) const {
-    const i64 bytes = columnBytes(depth, encoded);
-    return {start + column * bytes, panelWidth * bytes, padTo(columns, lanes) - column};
+  /// The panels from that of `column` on, among those of a matrix with so many columns.
+  Panels panels(const char* start, i64 column, i64 columns, i64 depth, i64 firstStep) const {
+    const i64 bytes = depth * elementBytes;
+    return {start + column * bytes, panelWidth * bytes, padTo(columns, lanes) - column, firstStep};
   }
 
   void pack(Context& c, const Matrix& matrix, i64 number, Span columns, Span steps, char* to) const {
@@ -31,11 +26,6 @@ struct Core {
     matrix.packLines(c, number, {columns.begin, split}, steps, to, panelWidth, steps.size() * panelWidth);
     matrix.packLines(c, number, {split, columns.end}, steps,
                      to + (split - columns.begin) * steps.size() * elementBytes, rest);
-  }
-
-  Panels encoded(Context& c, const Panels& plain, i64 columns, i64 depth, char* to) const {
-    c.kernel<EncodeFunction>(encode)(plain, columns, depth, to);
-    return panels(to, 0, columns, depth, true);
   }
 };
 
@@ -46,41 +36,30 @@ struct Preparation {
   Matrix matrix;
   Place target;
   i64 columns = 0, depth = 0;
-  bool encodes = false;
   i64 transform = -1;  ///< Winograd's kernel, which makes 16 matrices of each panel. Otherwise -1.
   i64 channelStep = 0, downStep = 0, acrossStep = 0;  ///< Of the depth, for that.
-  i64 plainAt = 0, transformedAt = 0;
+  i64 plainAt = 0;
 
-  i64 matrices() const { return transform < 0 ? 1 : kWinogradMatrices; }
-  i64 resultDepth() const { return transform < 0 ? depth : depth / 9; }
-  /// For one matrix of the batch.
-  i64 bytes() const {
-    return padTo(columns, core.lanes) * matrices() * core.columnBytes(resultDepth(), encodes);
+  i64 columnBytes() const {
+    return (transform < 0 ? depth : depth / 9 * kWinogradMatrices) * core.elementBytes;
   }
+  /// For one matrix of the batch.
+  i64 bytes() const { return padTo(columns, core.lanes) * columnBytes(); }
 
   void run(Context& c, Span tasks) const {
-    const i64 panels = pieces(columns, core.panelWidth), each = core.columnBytes(resultDepth(), encodes);
+    const i64 panels = pieces(columns, core.panelWidth);
     for (i64 task = tasks.begin; task < tasks.end; ++task) {
       const Span part = Span{0, columns}.piece(task % panels * core.panelWidth, core.panelWidth);
-      const i64 width = padTo(part.size(), core.lanes);
-      char* const to = c.at(target) + task / panels * bytes() + part.begin * matrices() * each;
-      char* plain = encodes || transform >= 0 ? c.scratch + plainAt : to;
-      core.pack(c, matrix, task / panels, part, {0, depth}, plain);
-      if (transform >= 0) {
-        const WinogradFilters filters{plain,
-                                      width,
-                                      resultDepth(),
-                                      channelStep,
-                                      downStep,
-                                      acrossStep,
-                                      plain = encodes ? c.scratch + transformedAt : to};
-        c.kernel<WinogradFunction>(transform)(WinogradPart::Filters, &filters);
-      }
-      for (i64 k = 0; encodes && k < matrices(); ++k) {
-        const char* const from = plain + k * width * core.columnBytes(resultDepth(), false);
-        core.encoded(c, core.panels(from, 0, width, resultDepth(), false), part.size(), resultDepth(),
-                     to + k * width * each);
-      }
+      char* const to = c.at(target) + task / panels * bytes() + part.begin * columnBytes();
+      core.pack(c, matrix, task / panels, part, {0, depth}, transform < 0 ? to : c.scratch + plainAt);
+      const WinogradFilters filters{c.scratch + plainAt,
+                                    padTo(part.size(), core.lanes),
+                                    depth / 9,
+                                    channelStep,
+                                    downStep,
+                                    acrossStep,
+                                    to};
+      if (transform >= 0) c.kernel<WinogradFunction>(transform)(WinogradPart::Filters, &filters);
     }
   }
 };
@@ -112,9 +91,8 @@ struct Gemm {
   bool dots = false;     ///< The lanes lie along the depth, since there are too few columns to fill a panel.
   bool streams = false;  ///< There are so few rows that the right matrix is read in place.
   bool keeps = false;    ///< A tile leaves all its packed blocks for the tile below it.
-  bool preparesEncoded = false;  ///< The format of a tile's `panels`.
-  i64 leftAt = -1;               ///< -1 if the left matrix is read in place.
-  i64 sumsAt = 0, rightAt = 0, encodedAt = 0;
+  i64 leftAt = -1;       ///< -1 if the left matrix is read in place.
+  i64 sumsAt = 0, rightAt = 0;
   i64 blockBytes = 0;  ///< From one kept block to the next.
 
   /// Some sums. They fit the blocking, and start at a panel.
@@ -129,20 +107,17 @@ struct Gemm {
   // The odd vector keeps rows in different cache sets.
   i64 rowStride() const { return blockDepth + core.lanes; }
   i64 sumStride() const { return tileColumns + core.lanes; }
-  i64 panelBytes() const { return padTo(columns, core.lanes) * core.columnBytes(depth, preparesEncoded); }
+  i64 panelBytes() const { return padTo(columns, core.lanes) * depth * core.elementBytes; }
 
   /// Lists what a tile reads of the right matrix, in the block of the depth that starts at `step`.
   void listBlock(const Context& c, const Tile& tile, i64 step, FetchList& list) const {
     const Span steps = Span{0, depth}.piece(step, blockDepth);
-    if (tile.panels == nullptr) {
-      if (!streams && !(keeps && tile.follows)) right.list(c, tile.matrix, tile.columns, steps, list);
-    } else if (right.isLarge && !tile.follows) {
-      const Panels panels = core.panels(tile.panels, tile.columns.begin, columns, depth, preparesEncoded);
-      const i64 width = least(core.panelWidth, panels.width);
-      const i64 before = step == 0 ? 0 : core.columnBytes(step, preparesEncoded);
-      list.add({panels.start + before * width, panels.stride, pieces(tile.columns.size(), core.panelWidth),
-                (core.columnBytes(steps.end, preparesEncoded) - before) * width});
-    }
+    if (streams || !right.isLarge || (keeps && tile.follows)) return;
+    if (tile.panels == nullptr) return right.list(c, tile.matrix, tile.columns, steps, list);
+    const Panels panels = core.panels(tile.panels, tile.columns.begin, columns, depth, step);
+    const i64 line = least(core.panelWidth, panels.width) * core.elementBytes;
+    list.add({panels.start + step * line, panels.stride, pieces(tile.columns.size(), core.panelWidth),
+              steps.size() * line});
   }
 
   /// Prefetches `next` towards its end.
@@ -159,26 +134,15 @@ struct Gemm {
     }
   }
 
-  /// The right matrix for one block: where it lies, or else packed and encoded for the occasion.
+  /// The right matrix for one block: where it lies, or else packed for the occasion.
   Panels rightBlock(Context& c, const Tile& tile, Span part, Span steps) const {
-    const i64 shift = keeps ? steps.begin / blockDepth * blockBytes : 0;
-    const bool isKept = keeps && tile.follows;
-    Panels panels =
-        core.panels(c.scratch + rightAt + (core.encode < 0 ? shift : 0), 0, part.size(), steps.size(), false);
-    if (tile.panels != nullptr) {
-      panels = core.panels(tile.panels, part.begin, columns, depth, preparesEncoded);
-      panels.firstStep = steps.begin;
-      if (preparesEncoded) return panels;
-    } else if (dots) {
-      right.packRows(c, tile.matrix, part, steps, c.scratch + rightAt, rowStride());
-      panels.stride = rowStride() * core.elementBytes;
-    } else if (!isKept) {
-      core.pack(c, right, tile.matrix, part, steps, const_cast<char*>(panels.start));
-    }
-    if (core.encode < 0) return panels;
-    char* const to = c.scratch + encodedAt + shift;
-    return isKept ? core.panels(to, 0, part.size(), steps.size(), true)
-                  : core.encoded(c, panels, part.size(), steps.size(), to);
+    if (tile.panels != nullptr) return core.panels(tile.panels, part.begin, columns, depth, steps.begin);
+    char* const to = c.scratch + rightAt + (keeps ? steps.begin / blockDepth * blockBytes : 0);
+    if (dots)
+      return right.packRows(c, tile.matrix, part, steps, to, rowStride()),
+             Panels{to, rowStride() * core.elementBytes};
+    if (!keeps || !tile.follows) core.pack(c, right, tile.matrix, part, steps, to);
+    return core.panels(to, 0, part.size(), steps.size(), 0);
   }
 
   void multiplyBlock(Context& c, const Tile& tile, Span steps, bool ends, Lookahead& lookahead) const {

@@ -10,12 +10,11 @@ struct Winograd {
   Matrix weights;  ///< As they are stored, for results that must be summed the plain way.
   i64 channelStride = 0, weightStrides[4] = {};
   Place panels;
-  bool isEncoded = false;
   TileKernel epilogue;
   i64 transform = 0;
   i64 height = 1, width = 1, channels = 1, filters = 1;  ///< The first two are those of the results.
-  i64 tiles = 1, blocks = 1, shares = 1, blockTiles = 1;
-  i64 patchesAt = 0, sumsAt = 0, resultsAt = 0, encodedAt = 0;
+  i64 tiles = 1, blocks = 1, shares = 1, blockTiles = 1, blockDepth = 1;
+  i64 patchesAt = 0, sumsAt = 0, resultsAt = 0;
 
   // The odd vectors keep rows and matrices in different cache sets.
   i64 patchRow() const { return padTo(channels, 2 * core.lanes) + core.lanes; }
@@ -33,7 +32,7 @@ struct Winograd {
     }
   }
 
-  Span blockOf(i64 task) const { return evenPart(tiles, 1, task / shares, blocks); }
+  Span blockOf(i64 task) const { return evenPart(tiles, core.rowUnit, task / shares, blocks); }
   Span shareOf(i64 task) const { return evenPart(filters, core.panelWidth, task % shares, shares); }
 
   void run(Context& c, Span tasks) const {
@@ -64,7 +63,7 @@ struct Winograd {
   /// While it multiplies one of the 16 matrices, it fetches the next. After the last comes the filter
   /// `coming`.
   void multiply(Context& c, Span block, Span part, i64 coming) const {
-    const i64 column = core.columnBytes(channels, isEncoded), bytes = padTo(part.size(), core.lanes) * column;
+    const i64 column = channels * core.elementBytes, bytes = padTo(part.size(), core.lanes) * column;
     const auto filtersOf = [&](i64 filter) { return c.at(panels) + filter * kWinogradMatrices * column; };
     i64 offsets[kMaxPositions];
     for (i64 tile = 0; tile < block.size(); ++tile) offsets[tile] = tile * patchRow();
@@ -74,20 +73,16 @@ struct Winograd {
       if (weights.isLarge)
         list.add({matrix + 1 < kWinogradMatrices ? right + bytes : filtersOf(coming), 0, 1, bytes});
       Lookahead lookahead = list.spread(block.size() * part.size() * channels);
-      for (i64 step = 0; step < channels; step += kMaxPositions) {
+      for (i64 step = 0; step < channels; step += blockDepth) {
         DepthRun runs[kMaxPositions / kRunDepth + 1];
         i64 length = 0;
-        const i64 depth = least(channels - step, kMaxPositions);
-        Panels filterPanel = core.panels(right, 0, part.size(), channels, isEncoded);
-        filterPanel.firstStep = step;
-        if (core.encode >= 0 && !isEncoded)
-          filterPanel = core.encoded(c, filterPanel, part.size(), depth, c.scratch + encodedAt);
+        const i64 depth = least(channels - step, blockDepth);
         c.kernel<MultiplyFunction>(core.multiply)(
             {.left = c.scratch + patchesAt + matrix * patchMatrix() * core.elementBytes,
              .rows = {block.size(), offsets},
              .runs = runs,
              .runsEnd = addRun(runs, {step, depth}, length),
-             .right = filterPanel,
+             .right = core.panels(right, 0, part.size(), channels, step),
              .columns = part.size(),
              .depth = depth,
              .sums = c.scratch + sumsAt + matrix * sumMatrix() * core.elementBytes,

@@ -26,8 +26,6 @@ run::Gemm describeSide(const Product& product, const run::Core& core, int side, 
   blocking.rows = step.bandRows;
   run::Gemm gemm = describeGemm(product, core, blocking, false, writer);
   step.panelsAt[side] = writer.scratch(gemm.panelBytes());
-  gemm.preparesEncoded = gemm.core.encode >= 0;
-  if (gemm.preparesEncoded) step.encodedAt[side] = writer.scratch(gemm.panelBytes());
   return gemm;
 }
 

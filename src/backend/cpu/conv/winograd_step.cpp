@@ -26,7 +26,6 @@ run::Place prepareFilters(const Convolution& convolution, const run::Winograd& s
   };
   return preparePanels(product,
                        {.core = step.core,
-                        .encodes = step.isEncoded,
                         .transform = step.transform,
                         .channelStep = linesAlong(convolution.channels[0]),
                         .downStep = linesAlong(convolution.down.tapAxis),
@@ -35,17 +34,17 @@ run::Place prepareFilters(const Convolution& convolution, const run::Winograd& s
 }
 
 void chooseBlocks(run::Winograd& step, int threads) {
-  const int64_t filterBytes =
-      kWinogradMatrices * step.filters * step.core.columnBytes(step.channels, step.isEncoded);
+  const int64_t filterBytes = kWinogradMatrices * step.filters * step.channels * step.core.elementBytes;
   const int64_t panels = ceilDivide(step.filters, step.core.panelWidth);
-  step.blocks = ceilDivide(step.tiles, filterBytes <= keptBytes() ? kFewTiles : kManyTiles);
+  step.blocks =
+      ceilDivide(step.tiles, filterBytes <= keptBytes() && !isOnTiles(step.core) ? kFewTiles : kManyTiles);
   // Threads that share out the filters each read only their own, but all transform the same patches.
   const auto isUneven = [&] {
     return step.blocks * step.shares % threads != 0 && step.blocks * step.shares < kManyTasks * threads;
   };
   while (isUneven() && step.shares < panels && filterBytes > keptBytes()) ++step.shares;
-  while (isUneven() && step.tiles >= (step.blocks + 1) * kTileRows) ++step.blocks;
-  step.blockTiles = ceilDivide(step.tiles, step.blocks);
+  while (isUneven() && step.tiles >= (step.blocks + 1) * step.core.rowUnit) ++step.blocks;
+  step.blockTiles = roundUp(ceilDivide(step.tiles, step.blocks), step.core.rowUnit);
 }
 
 }  // namespace
@@ -66,8 +65,8 @@ void addWinogradSteps(const Convolution& convolution, PlanWriter& writer) {
       .filters = product.extents[filter.axes[0]]};
   step.tiles = product.count(convolution.images) * ceilDivide(step.height, 2) * ceilDivide(step.width, 2);
   run::Core& core = step.core = chooseCore(product, step.tiles, step.channels, step.filters, writer);
-  const int64_t depth = std::min(step.channels, run::kMaxPositions);
-  requestCore(core, product.dtype, depth, false, writer);
+  step.blockDepth = evenPiece(step.channels, core.maxDepth, core.depthUnit);
+  requestCore(core, product, kManyTiles, false, writer);
   step.transform = gemmKernel("winograd.cpp",
                               {{"element", elementType(filter.dtype)},
                                {"type", elementType(product.dtype)},
@@ -88,7 +87,6 @@ void addWinogradSteps(const Convolution& convolution, PlanWriter& writer) {
   step.patchesAt = writer.scratch(kWinogradMatrices * step.patchMatrix() * core.elementBytes);
   step.sumsAt = writer.scratch(kWinogradMatrices * step.sumMatrix() * core.elementBytes);
   step.resultsAt = writer.scratch((2 * columns + 1) * core.panelWidth * core.elementBytes);
-  if (core.encode >= 0) step.encodedAt = writer.scratch(core.panelWidth * core.columnBytes(depth, true));
   writer.addStep(run::Step::Winograd, step, {0, step.blocks * step.shares}, parallel);
 }
 

@@ -101,29 +101,31 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   const int64_t depth = product.count(product.depth);
   const int64_t bytes = core.elementBytes;
   const int lanes = writer.lanes(product.dtype);
-  Blocking blocking{.dots = core.encode < 0 && prefersDots(product, writer),
+  Blocking blocking{.dots = !isOnTiles(core) && prefersDots(product, writer),
                     .byRows = isPacked && rows >= columns};
 
   // With few rows the time goes into reading the right matrix, which is quickest in long lines.
-  const bool flat = !isPacked && core.encode < 0 && rows <= 2 * kTileRows &&
+  const bool flat = !isPacked && !isOnTiles(core) && rows <= 2 * kTileRows &&
                     packMethod(product, right, false, lanes) == PackMethod::Consecutive;
   const bool tall = isPacked || (rows >= kTypicalRows && rows * depth * bytes >= kTallBytes &&
                                  runInPlace(product, left) > 0);
   blocking.streams = flat && !blocking.dots && hasEvenLines(product, right);
   const int64_t deepest = blocking.dots || tall ? kLongDepth : flat ? kStreamedDepth : kBlockDepth;
-  blocking.depth = evenPiece(depth, deepest, std::max<int64_t>(lanes, core.depthUnit));
+  blocking.depth =
+      evenPiece(depth, isOnTiles(core) ? core.maxDepth : deepest, std::max<int64_t>(lanes, core.depthUnit));
 
-  const int64_t fitting = (tall ? keptBytes() : kBlockBytes) / bytes / blocking.depth;
-  const int64_t widest = flat ? kMaxStreamedColumns : isPacked ? kReadyColumns : kMaxSide;
+  const int64_t fitting = (tall || isOnTiles(core) ? keptBytes() : kBlockBytes) / bytes / blocking.depth;
+  const int64_t widest = flat ? kMaxStreamedColumns : isPacked && !isOnTiles(core) ? kReadyColumns : kMaxSide;
   const int64_t panels = std::max<int64_t>(std::min(fitting, widest) / core.panelWidth, 1);
   int64_t across = ceilDivide(columns, panels * core.panelWidth);
   int64_t down = ceilDivide(rows, std::min(kMaxSide, kTileBytes / bytes / ceilDivide(columns, across)));
+  if (isOnTiles(core)) down = ceilDivide(rows, core.stripRows);
   // Cut further, until every thread has the same share or the shares hardly differ.
   while (true) {
     blocking.rows = roundUp(ceilDivide(rows, down), core.rowUnit);
     blocking.columns = roundUp(ceilDivide(columns, across), core.panelWidth);
-    blocking.keeps = !blocking.dots && !isPacked && blocking.rows < rows &&
-                     blocking.columns * core.columnBytes(depth, core.encode >= 0) <= keptBytes();
+    blocking.keeps =
+        !blocking.dots && blocking.rows < rows && blocking.columns * depth * bytes <= keptBytes();
     const int64_t shares = product.count(product.batch) * ceilDivide(rows, blocking.rows);
     const int64_t tiles = shares * ceilDivide(columns, blocking.columns);
     // Columns come in whole panels, so they may share out unevenly however many tiles there are.

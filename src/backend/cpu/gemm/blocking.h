@@ -1,7 +1,7 @@
 // Chooses how a matrix product is turned and cut into blocks. None of this reaches a kernel's source.
 #pragma once
 
-#include "backend/cpu/gemm/matrix.h"
+#include "backend/cpu/gemm/core.h"
 
 namespace frit::cpu {
 

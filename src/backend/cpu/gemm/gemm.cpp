@@ -1,12 +1,8 @@
 #include "backend/cpu/gemm/gemm.h"
 
-#include "emit/printer.h"
-
 namespace frit::cpu {
 namespace {
 
-/// How many rows of the left matrix go to the core at a time: whole register tiles, and whole vectors.
-constexpr int64_t kStripRows = 48;
 /// Fewer elements are packed in less time than it takes to wake another thread.
 constexpr int64_t kMinParallelPacking = 1 << 15;
 
@@ -16,9 +12,7 @@ Digest recipeOf(const Product& product, const run::Preparation& how, const Sched
   std::vector<int64_t> words{static_cast<int64_t>(product.dtype),
                              how.core.panelWidth,
                              how.core.lanes,
-                             how.encodes ? how.core.unitBytes : 0,
-                             how.encodes ? how.core.depthUnit : 0,
-                             how.matrices(),
+                             how.columnBytes(),
                              how.channelStep,
                              how.downStep};
   for (const Form& form : right.prologue ? right.prologue->forms : std::vector{right.form}) {
@@ -39,22 +33,6 @@ Digest recipeOf(const Product& product, const run::Preparation& how, const Sched
 
 }  // namespace
 
-run::Core chooseCore(const Product& product, int64_t /*rows*/, int64_t /*depth*/, int64_t /*columns*/,
-                     const PlanWriter& writer) {
-  const int64_t lanes = writer.lanes(product.dtype);
-  return {.lanes = lanes,
-          .panelWidth = tileVectors(writer.target.vectorRegisters) * lanes,
-          .rowUnit = kTileRows,
-          .stripRows = kStripRows,
-          .elementBytes = elementSize(product.dtype)};
-}
-
-void requestCore(run::Core& core, DType dtype, int64_t /*depth*/, bool dots, PlanWriter& writer) {
-  core.multiply = gemmKernel(
-      dots ? "dots.cpp" : "multiply.cpp",
-      {{"type", elementType(dtype)}, {"vectors", std::to_string(core.panelWidth / core.lanes)}}, writer);
-}
-
 // The epilogue's lanes follow its stores. If those run down the columns, it reads the sums transposed.
 run::TileKernel describeEpilogue(const Product& product, int64_t rows, int64_t columns, int64_t stride,
                                  PlanWriter& writer) {
@@ -73,9 +51,7 @@ run::Place preparePanels(const Product& product, run::Preparation how, bool once
     const int64_t panelBytes = how.core.panelWidth * how.core.elementBytes;
     how.target = target;
     how.matrix = describeMatrix(product, right, Packs::Lines, writer);
-    if (how.encodes || how.transform >= 0) how.plainAt = writer.scratch(how.depth * panelBytes);
-    if (how.encodes && how.transform >= 0)
-      how.transformedAt = writer.scratch(how.matrices() * how.resultDepth() * panelBytes);
+    if (how.transform >= 0) how.plainAt = writer.scratch(how.depth * panelBytes);
     writer.addStep(run::Step::Preparation, how, {0, matrices * ceilDivide(how.columns, how.core.panelWidth)},
                    matrices * how.columns * how.depth >= kMinParallelPacking);
   };
@@ -90,7 +66,7 @@ run::Place preparePanels(const Product& product, run::Preparation how, bool once
 run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& blocking, bool isPacked,
                        PlanWriter& writer) {
   const auto& [left, right] = product.factors;
-  requestCore(core, product.dtype, blocking.depth, blocking.dots, writer);
+  requestCore(core, product, std::min(core.stripRows, blocking.rows), blocking.dots, writer);
   const bool packsLeft = runInPlace(product, left) == 0;
   run::Gemm gemm{.core = core,
                  .left = describeMatrix(product, left, packsLeft ? Packs::Rows : Packs::Nothing, writer),
@@ -114,10 +90,8 @@ run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& b
   gemm.sumsAt = writer.scratch(roundUp(gemm.tileRows, core.rowUnit) * gemm.sumStride() * core.elementBytes);
   if (packsLeft) gemm.leftAt = writer.scratch(strip * gemm.rowStride() * core.elementBytes);
   const int64_t blocks = gemm.keeps ? ceilDivide(gemm.depth, gemm.blockDepth) : 1;
-  const int64_t plainBytes = roundUp(gemm.tileColumns * gemm.rowStride() * core.elementBytes, 64);
-  gemm.blockBytes = core.encode < 0 ? plainBytes : gemm.tileColumns * core.columnBytes(gemm.blockDepth, true);
-  if (!isPacked) gemm.rightAt = writer.scratch(plainBytes * (core.encode < 0 ? blocks : 1));
-  if (core.encode >= 0) gemm.encodedAt = writer.scratch(gemm.blockBytes * blocks);
+  gemm.blockBytes = roundUp(gemm.tileColumns * gemm.rowStride() * core.elementBytes, 64);
+  if (!isPacked) gemm.rightAt = writer.scratch(gemm.blockBytes * blocks);
   return gemm;
 }
 

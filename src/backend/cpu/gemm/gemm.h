@@ -1,15 +1,9 @@
-// Describes the parts of the one GEMM: its core, its epilogue, and the preparation of its weights.
+// Describes the parts of the one GEMM: its matrices, its epilogue, and the preparation of its weights.
 #pragma once
 
 #include "backend/cpu/gemm/blocking.h"
 
 namespace frit::cpu {
-
-/// The core for products of so many rows, depth and columns. It has no kernels until `requestCore`.
-run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_t columns,
-                     const PlanWriter& writer);
-/// For blocks of at most that depth.
-void requestCore(run::Core& core, DType dtype, int64_t depth, bool dots, PlanWriter& writer);
 
 /// For tiles of sums with at most so many rows and columns, whose rows lie `stride` apart.
 run::TileKernel describeEpilogue(const Product& product, int64_t rows, int64_t columns, int64_t stride,

@@ -36,8 +36,10 @@ std::optional<Method> addGemmStep(Product product, PlanWriter& writer) {
   step.down = ceilDivide(step.gemm.rows, blocking.rows);
   step.across = ceilDivide(step.gemm.columns, blocking.columns);
   writer.addStep(run::Step::Product, step, {0, step.gemm.batches * step.down * step.across}, parallel);
-  return Method{blocking.dots ? "gemm, dots" : "gemm", isPacked ? "its weights are packed once" : nullptr,
-                "cpu::gemm"};
+  return Method{blocking.dots     ? "gemm, dots"
+                : isOnTiles(core) ? "gemm, AMX"
+                                  : "gemm",
+                isPacked ? "its weights are packed once" : nullptr, "cpu::gemm"};
 }
 
 }  // namespace frit::cpu

@@ -65,13 +65,14 @@ bool isConstant(const Factor& factor, const Schedule& schedule) {
 }
 
 int64_t gemmKernel(const char* file, std::vector<std::pair<std::string_view, std::string>> holes,
-                   PlanWriter& writer) {
+                   PlanWriter& writer, const char* isa) {
   std::string key = file;
   for (const auto& [name, text] : holes) key += " " + text;
-  return writer.kernel(digestOf(key), [file, holes = std::move(holes)] {
+  return writer.kernel(digestOf(key), [file, isa, holes = std::move(holes)] {
     KernelSource source{.text = fillTemplate(fmt::format("cpu/gemm/{}", file), holes)};
     for (const char* prelude : {"loops.h", "strided.h", "gemm/blocks.h"})
       addPrelude("cpu", prelude, source.preludes);
+    if (isa != nullptr) addPrelude("cpu", isa, source.preludes);
     return source;
   });
 }

@@ -1,0 +1,80 @@
+#include "backend/cpu/gemm/core.h"
+
+#include "emit/printer.h"
+
+namespace frit::cpu {
+namespace {
+
+/// How many rows of the left matrix go to the core at a time. For multiply-adds that is whole register tiles
+/// and whole vectors. AMX splits the right matrix anew for each strip, so it takes many.
+constexpr int64_t kStripRows = 48;
+constexpr int64_t kTileStripRows = 256;
+/// AMX's tiles have 16 rows and columns, and 32 steps.
+constexpr int64_t kTileSide = 16;
+constexpr int64_t kTileDepth = 32;
+/// The cycles that were measured for one product of multiply-adds, and of one pair of planes on AMX; for
+/// splitting one element; for storing one sum; and for starting AMX.
+constexpr double kFmaCycles = 1.0 / 28;
+constexpr double kPairCycles = 1.0 / 380;
+constexpr double kSplitCycles = 0.3;
+constexpr double kSumCycles = 0.15;
+constexpr double kStartCycles = 500;
+
+/// How many bfloat16s it takes to hold each element of the factors.
+int planesOf(const Product& product) {
+  const auto isNarrow = [](const Factor& factor) {
+    return factor.dtype == DType::BFloat16 && !factor.prologue;
+  };
+  return isNarrow(product.factors[0]) && isNarrow(product.factors[1]) ? 1 : 3;
+}
+
+bool hasTiles(const HostTarget& target) {
+  if (target.isa != "avx512" || !(target.has("__AMX_BF16__") || target.has("__AMXBF16__"))) return false;
+  static const bool isPermitted = permitTiles();
+  return isPermitted;
+}
+
+bool tilesPay(const Product& product, int64_t rows, int64_t depth, int64_t columns) {
+  const int planes = planesOf(product);
+  const auto sums = static_cast<double>(roundUp(rows, kTileSide) * roundUp(columns, kTileSide));
+  const auto steps = static_cast<double>(roundUp(depth, kTileDepth));
+  const double onTiles = sums * (steps * kPairCycles * (planes == 1 ? 2 : 6) + kSumCycles) +
+                         static_cast<double>(rows + columns) * steps * kSplitCycles + kStartCycles;
+  return onTiles <
+         static_cast<double>(rows * roundUp(columns, kTileSide)) * static_cast<double>(depth) * kFmaCycles;
+}
+
+}  // namespace
+
+run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_t columns,
+                     const PlanWriter& writer) {
+  const int64_t lanes = writer.lanes(product.dtype);
+  run::Core core{.lanes = lanes,
+                 .panelWidth = tileVectors(writer.target.vectorRegisters) * lanes,
+                 .rowUnit = kTileRows,
+                 .stripRows = kStripRows,
+                 .elementBytes = elementSize(product.dtype)};
+  if (product.dtype == DType::Float32 && tilesPay(product, rows, depth, columns) && hasTiles(writer.target)) {
+    core.rowUnit = kTileSide;
+    core.stripRows = kTileStripRows;
+    core.depthUnit = kTileDepth;
+    core.maxDepth = kMaxTileDepth;
+  }
+  return core;
+}
+
+void requestCore(run::Core& core, const Product& product, int64_t rows, bool dots, PlanWriter& writer) {
+  if (isOnTiles(core)) {
+    const int planes = planesOf(product);
+    core.multiply = gemmKernel("tiles.cpp", {{"planes", std::to_string(planes)}}, writer, "isa/amx.h");
+    core.scratchAt =
+        writer.scratch((roundUp(rows, 2 * kTileSide) + 2 * kTileSide) * core.maxDepth * planes * 2);
+  } else {
+    core.multiply = gemmKernel(
+        dots ? "dots.cpp" : "multiply.cpp",
+        {{"type", elementType(product.dtype)}, {"vectors", std::to_string(core.panelWidth / core.lanes)}},
+        writer);
+  }
+}
+
+}  // namespace frit::cpu
