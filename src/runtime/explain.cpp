@@ -35,18 +35,6 @@ std::string byteText(int64_t bytes) {
   return bytes < 10'000'000 ? fmt::format("{:.0f} kB", size / 1e3) : fmt::format("{:.0f} MB", size / 1e6);
 }
 
-std::string loopText(Launch launch) {
-  const FusedKernel& kernel = launch.back();
-  const auto middle = kernel.extents.begin() + static_cast<ptrdiff_t>(kernel.parallelAxes);
-  const std::string parallel = str(Shape(kernel.extents.begin(), middle));
-  if (launch.size() > 1) return fmt::format("attention over {} keys for each of {}", *middle, parallel);
-  if (middle == kernel.extents.end()) return "map over " + parallel;
-  const char* kind = kernel.kind == FusedKernel::Kind::Plain    ? "reduction"
-                     : kernel.kind == FusedKernel::Kind::Serial ? "ordered loop"
-                                                                : "contraction";
-  return fmt::format("{} of {} for each of {}", kind, str(Shape(middle, kernel.extents.end())), parallel);
-}
-
 class Explainer {
  public:
   Explainer(const BackendJob& job, const std::vector<std::string>& inputNames)
@@ -66,39 +54,19 @@ class Explainer {
     return fmt::format("{} {}{}", bufferName(number), name(buffer.dtype), str(buffer.shape));
   }
 
-  /// As "add x2, sigmoid", in the order of first use.
-  std::vector<std::string> opNames(Launch launch) const {
-    std::set<int> origins;
-    for (const FusedKernel& kernel : launch) origins.insert(kernel.origins.begin(), kernel.origins.end());
-    std::vector<std::pair<std::string, int>> counts;
-    for (const int origin : origins) {
-      if (origin < 0) continue;
-      std::string op = job_.origins[origin].op;
-      if (op.starts_with("aten::")) op.erase(0, 6);
-      auto entry = std::ranges::find(counts, op, &std::pair<std::string, int>::first);
-      if (entry == counts.end()) entry = counts.emplace(entry, op, 0);
-      ++entry->second;
-    }
-    std::vector<std::string> names;
-    names.reserve(counts.size());
-    for (const auto& [op, count] : counts)
-      names.push_back(count == 1 ? op : fmt::format("{} x{}", op, count));
-    if (names.empty()) names.emplace_back("copy");
-    return names;
-  }
-
-  std::string group(Launch launch, size_t number) const {
+  std::string group(Launch launch, size_t number, const Method& method) const {
     std::string ops;
-    for (const std::string& op : opNames(launch)) ops += (ops.empty() ? "" : ", ") + op;
+    for (const std::string& op : opNames(job_, launch)) ops += (ops.empty() ? "" : ", ") + op;
     std::string text = fmt::format("group {}: {}\n  ops     {}\n", number, loopText(launch), ops);
-    int64_t moved = 0;
+    if (method.reason != nullptr)
+      text += fmt::format("  method  {}, because {}\n", method.name, method.reason);
     for (const Op op : {Op::Load, Op::Store}) {
       for (const auto& [buffer, bytes] : trafficOf(job_.schedule, launch, op)) {
         text += fmt::format("  {} {}\n", op == Op::Load ? "reads  " : "writes ", bufferText(buffer));
-        moved += bytes;
       }
     }
-    return text + fmt::format("  moves   {}\n  ends    because {}\n", byteText(moved), launch.back().ending);
+    return text + fmt::format("  moves   {}\n  ends    because {}\n",
+                              byteText(bytesMoved(job_.schedule, launch)), launch.back().ending);
   }
 
  private:
@@ -119,13 +87,53 @@ std::string dotLabel(const std::vector<std::string>& lines) {
 
 }  // namespace
 
-std::string explainGroups(const BackendJob& job, const std::vector<std::string>& inputNames) {
+std::string loopText(Launch launch) {
+  const FusedKernel& kernel = launch.back();
+  const auto middle = kernel.extents.begin() + static_cast<ptrdiff_t>(kernel.parallelAxes);
+  const std::string parallel = str(Shape(kernel.extents.begin(), middle));
+  if (launch.size() > 1) return fmt::format("attention over {} keys for each of {}", *middle, parallel);
+  if (middle == kernel.extents.end()) return "map over " + parallel;
+  const char* kind = kernel.kind == FusedKernel::Kind::Plain    ? "reduction"
+                     : kernel.kind == FusedKernel::Kind::Serial ? "ordered loop"
+                                                                : "contraction";
+  return fmt::format("{} of {} for each of {}", kind, str(Shape(middle, kernel.extents.end())), parallel);
+}
+
+std::vector<std::string> opNames(const BackendJob& job, Launch launch) {
+  std::set<int> origins;
+  for (const FusedKernel& kernel : launch) origins.insert(kernel.origins.begin(), kernel.origins.end());
+  std::vector<std::pair<std::string, int>> counts;
+  for (const int origin : origins) {
+    if (origin < 0) continue;
+    std::string op = job.origins[origin].op;
+    if (op.starts_with("aten::")) op.erase(0, 6);
+    auto entry = std::ranges::find(counts, op, &std::pair<std::string, int>::first);
+    if (entry == counts.end()) entry = counts.emplace(entry, op, 0);
+    ++entry->second;
+  }
+  std::vector<std::string> names;
+  names.reserve(counts.size());
+  for (const auto& [op, count] : counts) names.push_back(count == 1 ? op : fmt::format("{} x{}", op, count));
+  if (names.empty()) names.emplace_back("copy");
+  return names;
+}
+
+int64_t bytesMoved(const Schedule& schedule, Launch launch) {
+  int64_t moved = 0;
+  for (const Op op : {Op::Load, Op::Store}) {
+    for (const auto& [buffer, bytes] : trafficOf(schedule, launch, op)) moved += bytes;
+  }
+  return moved;
+}
+
+std::string explainGroups(const BackendJob& job, const std::vector<std::string>& inputNames,
+                          const std::vector<Method>& methods) {
   const Explainer explainer(job, inputNames);
   const std::vector<Launch> kernels = job.schedule.launches();
   std::string text = fmt::format("{} kernel{}, {} of workspace\n", kernels.size(),
                                  kernels.size() == 1 ? "" : "s", byteText(job.schedule.workspaceBytes));
   for (size_t number = 0; number < kernels.size(); ++number)
-    text += "\n" + explainer.group(kernels[number], number);
+    text += "\n" + explainer.group(kernels[number], number, methods.empty() ? Method{} : methods[number]);
   return text;
 }
 
@@ -140,7 +148,7 @@ std::string drawGroups(const BackendJob& job, const std::vector<std::string>& in
   const std::vector<Launch> launches = schedule.launches();
   for (size_t number = 0; number < launches.size(); ++number) {
     const Launch launch = launches[number];
-    std::vector<std::string> lines = explainer.opNames(launch);
+    std::vector<std::string> lines = opNames(job, launch);
     lines.insert(lines.begin(), fmt::format("group {}: {}", number, loopText(launch)));
     text += fmt::format("  g{} [shape=box, style=\"rounded,filled\", fillcolor=lightblue, label={}];\n",
                         number, dotLabel(lines));

@@ -175,7 +175,9 @@ std::string CompiledFusion::source() const {
 }
 
 std::string CompiledFusion::explain() const {
-  return explainGroups(fusion_->example(), fusion_->annotated().inputNames);
+  const AnnotatedGraph& annotated = fusion_->annotated();
+  return explainGroups(fusion_->example(), annotated.inputNames,
+                       annotated.devices->backend(annotated.device).methods(fusion_->example()));
 }
 
 }  // namespace frit

@@ -42,7 +42,7 @@ Inspection inspect(const FusionCompiler& compiler, const Graph& graph, Arguments
 
   Backend& backend = annotated.devices->backend(device, arch);
   if (!arch.empty()) backend.compile(job);
-  return {.groups = explainGroups(job, annotated.inputNames),
+  return {.groups = explainGroups(job, annotated.inputNames, backend.methods(job)),
           .source = backend.source(job),
           .dot = drawGroups(job, annotated.inputNames),
           .kernels = static_cast<int64_t>(job.schedule.kernels.size()),

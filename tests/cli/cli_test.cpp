@@ -215,6 +215,26 @@ TEST_CASE_FIXTURE(Workspace, "bench") {
   CHECK(!holds(table, "\nfused"));
 }
 
+TEST_CASE_FIXTURE(Workspace, "bench --steps and --trace") {
+  write("layer.ir", R"(graph(%x : Float(8, 32), %w : Float(32, 64)):
+    %1 : int = prim::Constant[value=1]()
+    %2 : Tensor = aten::mm(%x, %w)
+    %3 : Tensor = aten::softmax(%2, %1)
+    return (%3))");
+  const auto steps =
+      nlohmann::json::parse(succeed("bench layer.ir --steps --json --trace trace.json").out)["steps"];
+  REQUIRE(steps.size() == 2);
+  CHECK(steps[0]["ops"] == "mm");
+  CHECK(steps[0]["method"] == "gemm");
+  CHECK(steps[0]["flops"] == 2 * 8 * 32 * 64);
+  CHECK(steps[1]["bytes"] == 2 * 8 * 64 * 4);
+  const auto events = nlohmann::json::parse(read("trace.json"))["traceEvents"];
+  REQUIRE(events.size() == 2);
+  CHECK(events[1]["name"] == "softmax");
+  CHECK(events[1]["ts"].get<double>() == doctest::Approx(events[0]["dur"].get<double>()));
+  CHECK(holds(succeed("bench layer.ir --steps").out, "GFLOP/s"));
+}
+
 TEST_CASE_FIXTURE(Workspace, "ops, doctor and cache") {
   CHECK(holds(succeed("ops").out, " aten::sigmoid"));
   CHECK_MESSAGE(succeed("ops --markdown").out == readWholeFile(FRIT_SOURCE_DIR "/docs/ops.md"),

@@ -23,6 +23,8 @@ enum class Explanation { Groups, Source, Dot };
 void run(const Request& request, const std::string& output);
 void explain(const Request& request, Explanation explanation, const std::string& arch);
 void bench(const Request& request, bool json);
+/// Saves a trace unless `trace` is empty.
+void benchSteps(const Request& request, bool table, bool json, const std::string& trace);
 
 void printOps();
 void printOpsAsMarkdown();

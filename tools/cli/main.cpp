@@ -20,6 +20,8 @@ struct Options {
   std::string output;
   std::string arch;
   std::string action;
+  std::string trace;
+  bool steps = false;
   bool stats = false;
   bool source = false;
   bool dot = false;
@@ -93,7 +95,13 @@ void addCommands(CLI::App& app, Options& options) {
 
   command = addGraphCommand(app, options, "bench", "Time a graph, fused and unfused");
   command->add_flag("--json", options.json, "Print the figures as JSON");
-  command->callback([&options] { bench(options.request, options.json); });
+  command->add_flag("--steps", options.steps, "Time each step instead");
+  command->add_option("--trace", options.trace, "Save the steps of one call, for Perfetto")
+      ->type_name("FILE");
+  command->callback([&options] {
+    if (!options.steps && options.trace.empty()) return bench(options.request, options.json);
+    benchSteps(options.request, options.steps || options.json, options.json, options.trace);
+  });
 
   command = app.add_subcommand("ops", "List the supported ops by class");
   command->add_flag("--markdown", options.markdown)->group("");
