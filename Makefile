@@ -53,7 +53,7 @@ python = PYTHONPATH=build/python $(VENV)/bin/python
 build-python/%.installed: pyproject.toml
 	@tools/setup.sh python
 	test -x $(VENV)/bin/uv || { python3 -m venv $(VENV) && $(VENV)/bin/pip install --quiet uv; }
-	echo $(if $(filter bench,$*),,triton) >build-python/excluded.txt
+	printf '%s\n' openvino-telemetry $(if $(filter bench,$*),,triton) >build-python/excluded.txt
 	$(VENV)/bin/uv pip install --quiet --python $(VENV) --group $* --excludes build-python/excluded.txt
 	touch $@
 

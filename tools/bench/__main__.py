@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-SUITES = ["large", "small", "other", "gather", "overheads", "peak", "growth", "models"]
+SUITES = ["large", "small", "other", "gather", "overheads", "peak", "growth", "models", "engines", "further"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -23,12 +23,12 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace, caches: Path) -> None:
     # Imported late, since these read the environment as they load.
     import torch
     from torch._inductor import cpu_vec_isa
 
-    from . import gathers, kernels, models, others, overheads, peak, report, timing  # noqa: F401
+    from . import engines, gathers, kernels, models, networks, others, overheads, peak, report, timing  # noqa: F401
     from .workloads import WORKLOADS
 
     on_cpu = options.device == "cpu"
@@ -87,6 +87,11 @@ def run(options: argparse.Namespace) -> None:
             for name in names
         ]
         print(report.table(["Peak resident MB on the CPU", "Frit", "eager"], peaks))
+    for suite, known in (("engines", networks.TUNED), ("further", networks.FURTHER)):
+        if suite in options.suites and on_cpu and (names := chosen(list(known))):
+            # ONNX Runtime has no setting that limits its instructions.
+            sides = [side for side in engines.TITLES if not (options.avx2 and side == "onnxruntime")]
+            print(f"### {suite}\n\n{engines.report({name: known[name] for name in names}, caches, sides)}")
     if not options.caches:
         print(f"### compile\n\n{report.compile_table(compiles)}")
     if options.chart:
@@ -112,7 +117,7 @@ def main() -> None:
         os.environ.update(
             FRIT_CACHE_DIR=f"{caches}/frit", TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor", JAX_PLATFORMS="cpu"
         )
-        run(options)
+        run(options, Path(caches))
 
 
 main()
