@@ -126,6 +126,43 @@ TEST_CASE("depthwise convolutions with many taps run on their own core") {
   });
 }
 
+TEST_CASE("networks with bound weights, whose channels come last, agree with the interpreter") {
+  forEachToolchain([](const FusionCompiler& compiler, uint64_t seed) {
+    Trial trial(seed);
+    int64_t channels = 3;
+    Value x = trial.input({trial.between(1, 2), channels, trial.between(11, 13), trial.between(13, 19)});
+    const auto layer = [&](int64_t filters, int64_t taps, int64_t stride, int64_t groups,
+                           int64_t dilation = 1) {
+      x = trial.graph.call(
+          "aten::conv2d", {x, trial.weight({filters, channels / groups, taps, taps}), trial.weight({filters}),
+                           stride, taps / 2 * dilation, dilation, groups});
+      x = trial.graph.call("aten::remainder", {x, 5}) - 2;  // Small integers keep every sum exact.
+      channels = filters;
+    };
+    layer(trial.between(16, 21), 3, 1, 1);
+    layer(trial.between(16, 35), 3, 1, 1);
+    layer(channels, 5, 1, channels);
+    layer(2 * trial.between(33, 45), 1, 1, 1);
+    layer(channels, 3, 2, channels);
+    layer(2 * trial.between(5, 12), 3, 1, 2, 2);
+    layer(channels, 3, 1, channels, 2);
+    layer(trial.between(17, 40), 3, 2, 1);
+    trial.graph.output(
+        trial.graph.call("aten::conv_transpose2d", {x, trial.weight({channels, 9, 3, 3}), std::nullopt, 2}));
+    const CounterDelta winograd("cpu::winograd"), depthwise("cpu::depthwise");
+    trial.check(compiler);
+    CHECK(winograd() == 1);
+    CHECK(depthwise() >= 2);
+  });
+}
+
+TEST_CASE("explain gives a convolution's method and its reason") {
+  const Trial trial = convolutionTrial({1, 16, 12, 12}, 16);
+  Graph graph;
+  graph.output(graph.call("aten::conv2d", {graph.input("x"), graph.input("weight")}));
+  CHECK(getOrCompile(graph, trial.inputs)->explain().find("method  winograd, because") != std::string::npos);
+}
+
 TEST_CASE("Winograd convolutions of random sizes are exact on integers") {
   forEachToolchain([](const FusionCompiler& compiler, uint64_t seed) {
     for (uint64_t count = 0; count < 4; ++count) {

@@ -1,5 +1,8 @@
 #include <doctest/doctest.h>
+#include <fmt/core.h>
 #include <omp.h>
+
+#include <cmath>
 
 #include "base/tensor.h"
 #include "contraction/trial.h"
@@ -129,6 +132,58 @@ TEST_CASE("work on bound weights is folded") {
   const CounterDelta launched("kernels_launched");
   CHECK(valuesOf(fusion->run(inputs)[0]) == std::vector<double>(256, 16));
   CHECK(launched() == 1);
+}
+
+TEST_CASE("a narrow weight is dequantized as it is packed, and never kept wide") {
+  forEachToolchain([](const FusionCompiler& compiler, uint64_t seed) {
+    const int64_t columns = 70 + static_cast<int64_t>(seed % 4), depth = 300;
+    Graph graph;
+    const Value x = graph.input("x"), wide = graph.call("aten::to", {graph.input("weight"), DType::Float32});
+    graph.output(graph.call("aten::linear", {x, wide * graph.input("scale")}));
+    graph.bind("weight", ramp({columns, depth}, DType::Int8, -48));
+    graph.bind("scale", ramp({columns, 1}, DType::Float32, -2, 0.25));
+    for (const int64_t rows : {1, 7, 100}) {
+      const std::vector<Tensor> inputs{ramp({rows, depth}, DType::Float32, -48)};
+      const CounterDelta launched("kernels_launched"), packed("weights_packed");
+      const Tensor result = compiler.getOrCompile(graph, inputs)->run(inputs)[0];
+      CHECK(launched() == 1);
+      CHECK(packed() == 0);
+      CHECK(difference(result, interpreting().getOrCompile(graph, inputs)->run(inputs)[0]) == "");
+      const Inspection plan = inspect(compiler, graph, inputs, Device::cpu(), "");
+      CHECK(plan.workspaceBytes == 0);
+      CHECK(plan.groups.find(fmt::format("int8[{}, {}]", columns, depth)) != std::string::npos);
+    }
+  });
+}
+
+TEST_CASE("a cheap formula before a product makes no pass of its own") {
+  forEachToolchain([](const FusionCompiler& compiler, uint64_t seed) {
+    Trial trial(seed);
+    const Value left = trial.graph.call("aten::relu", {trial.scattered({2, trial.between(20, 90), 210})});
+    trial.graph.output(
+        trial.graph.call("aten::matmul", {left, trial.scattered({210, trial.between(17, 90)}) * 2}));
+    const CounterDelta launched("kernels_launched"), products("cpu::gemm");
+    trial.check(compiler);
+    CHECK(launched() == 1);
+    CHECK(products() == 1);
+  });
+}
+
+TEST_CASE("a large product keeps infinities and NaN where they belong, and all of a float's digits") {
+  const int64_t side = 70;
+  const Tensor x = ramp({side, side}, DType::Float32, 1.0000001, 1e-3),
+               identity = ramp({side, side}, DType::Float32, 0, 0);
+  for (int64_t k = 0; k < side; ++k) identity.data<float>()[k * (side + 1)] = 1;
+  CHECK(difference(runOnce(linearGraph(), {x, identity})[0], x, {0.0, 0.0}) == "");
+  CHECK(difference(runOnce(linearGraph(), {identity, x})[0], viewOf(x, {side, side}, {1, side}),
+                   {0.0, 0.0}) == "");
+
+  const std::vector<Tensor> inputs{x, ramp({side, side}, DType::Float32, 0.37, 0.01)};
+  x.data<float>()[3] = INFINITY;
+  x.data<float>()[40 * side + 69] = NAN;
+  inputs[1].data<float>()[50 * side] = -INFINITY;
+  CHECK(difference(runOnce(linearGraph(), inputs)[0],
+                   interpreting().getOrCompile(linearGraph(), inputs)->run(inputs)[0]) == "");
 }
 
 TEST_CASE("unbound weights are read afresh on every call") {

@@ -35,7 +35,7 @@ Value Trial::input(const Shape& sizes, const Shape& strides) {
     writeElement(dense.data(), dtype_, k, convert(Scalar::ofInteger(between(-2, 2)), DType::Int64, dtype_));
   inputs.push_back(guarded_.emplace_back(sizes, strides, dtype_).tensor());
   copyElements(dense, inputs.back());
-  return graph.input("x" + std::to_string(inputs.size()));
+  return graph.input("x" + std::to_string(guarded_.size()));
 }
 
 Value Trial::scattered(const Shape& sizes) {
@@ -50,6 +50,13 @@ Value Trial::scattered(const Shape& sizes) {
   const int64_t step = between(0, 5) == 0 ? between(2, 3) : 1;
   for (int64_t& stride : strides) stride *= step;
   return input(sizes, strides);
+}
+
+Value Trial::weight(const Shape& sizes) {
+  const Value value = input(sizes);
+  graph.bind("x" + std::to_string(guarded_.size()), inputs.back());
+  inputs.pop_back();
+  return value;
 }
 
 void Trial::check(const FusionCompiler& compiler, const Tolerance& tolerance) const {

@@ -26,6 +26,9 @@ class Trial {
   /// The same with its dimensions in any order in memory, and perhaps with gaps.
   Value scattered(const Shape& sizes);
 
+  /// A contiguous input that is bound.
+  Value weight(const Shape& sizes);
+
   /// Runs the graph into guarded outputs, and compares those with the interpreter's.
   void check(const FusionCompiler& compiler, const Tolerance& tolerance = {0.0, 0.0}) const;
 

@@ -18,29 +18,34 @@ void copyBack(const Tensor& onGpu, const Tensor& onHost) {
               static_cast<char*>(onGpu.to(Device::cpu()).data()) + span.begin, span.end - span.begin);
 }
 
-void checkRandomGraph(const FusionCompiler& compiler, uint64_t seed) {
-  const RandomGraph graph = randomGraph(seed);
+void checkRandomCall(const FusionCompiler& compiler, const RandomGraph& graph, const RandomCall& call,
+                     uint64_t seed) {
   INFO("seed ", seed, "\n", graph.text);
   std::vector<GuardedTensor> guarded;
-  for (const Tensor& input : graph.inputs) guarded.push_back(GuardedTensor::copyOf(input));
-  for (const Tensor& output : graph.outputs) {
+  for (const Tensor& input : call.inputs) guarded.push_back(GuardedTensor::copyOf(input));
+  for (const Tensor& output : call.outputs) {
     const Shape strides = seed % 4 == 1 ? denseStrides(output.sizes(), output.sizes()) : output.strides();
     guarded.emplace_back(output.sizes(), strides, output.dtype());
   }
   std::vector<Tensor> all;
   for (const GuardedTensor& tensor : guarded) all.push_back(uploadAsItLies(tensor.tensor()));
-  const auto firstOutput = all.begin() + std::ssize(graph.inputs);
-  CHECK_NOTHROW(compiler.debugLaunchGraph(Graph::parse(graph.text), std::vector(all.begin(), firstOutput),
+  const auto firstOutput = all.begin() + std::ssize(call.inputs);
+  CHECK_NOTHROW(compiler.debugLaunchGraph(graph.graph, std::vector(all.begin(), firstOutput),
                                           std::vector(firstOutput, all.end())));
   for (size_t k = 0; k < all.size(); ++k) {
     const Tensor& tensor = guarded[k].tensor();
     copyBack(all[k], tensor);
     CHECK(guarded[k].intact());
-    const size_t output = k - graph.inputs.size();
-    CHECK((k < graph.inputs.size()
-               ? difference(tensor, graph.inputsAfter[k], {0.0, 0.0})
-               : difference(tensor, graph.outputs[output], graph.tolerances[output])) == "");
+    const size_t output = k - call.inputs.size();
+    CHECK((k < call.inputs.size()
+               ? difference(tensor, call.inputsAfter[k], {0.0, 0.0})
+               : difference(tensor, call.outputs[output], graph.tolerances[output])) == "");
   }
+}
+
+void checkRandomGraph(const FusionCompiler& compiler, uint64_t seed) {
+  const RandomGraph graph = randomGraph(seed);
+  for (const RandomCall& call : graph.calls) checkRandomCall(compiler, graph, call, seed);
 }
 
 /// FRIT_TEST_SEED moves the range of seeds, for longer hunts.

@@ -1,5 +1,7 @@
 #include <doctest/doctest.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "base/shape.h"
@@ -14,27 +16,54 @@ uint64_t firstSeed() {
   return text != nullptr ? std::stoull(text) : 0;
 }
 
-void checkRandomGraph(const FusionCompiler& compiler, uint64_t seed) {
-  const RandomGraph graph = randomGraph(seed);
+/// The ways in which the generator's ops can be wrong. Any other refusal is a fault.
+constexpr std::array kMistakes{"cannot broadcast",
+                               "cannot join",
+                               "cannot stack",
+                               "cannot multiply",
+                               "cannot pad shape",
+                               "cannot reduce an empty",
+                               "cannot subtract with a bool",
+                               "expected a floating-point",
+                               "out of range",
+                               "does not fit in",
+                               "not defined for bool",
+                               "is invalid for",
+                               "is larger than the padded"};
+
+void checkCall(const FusionCompiler& compiler, const RandomGraph& graph, const RandomCall& call,
+               uint64_t seed) {
   std::string layouts;
   std::vector<GuardedTensor> guarded;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
-  for (const Tensor& input : graph.inputs) {
+  for (const Tensor& input : call.inputs) {
     inputs.push_back(guarded.emplace_back(GuardedTensor::copyOf(input)).tensor());
     layouts += name(input.dtype()) + str(input.sizes()) + " strides " + str(input.strides()) + "\n";
   }
-  for (const Tensor& output : graph.outputs) {
+  for (const Tensor& output : call.outputs) {
     const Shape strides = seed % 4 == 1 ? denseStrides(output.sizes(), output.sizes()) : output.strides();
     outputs.push_back(guarded.emplace_back(output.sizes(), strides, output.dtype()).tensor());
   }
-  INFO("seed ", seed, "\n", layouts, graph.text);
-  CHECK_NOTHROW(compiler.debugLaunchGraph(Graph::parse(graph.text), inputs, outputs));
+  INFO("seed ", seed, ", call ", &call - graph.calls.data(), "\n", layouts, graph.text);
+  CHECK_NOTHROW(compiler.debugLaunchGraph(graph.graph, inputs, outputs));
   for (size_t k = 0; k < outputs.size(); ++k)
-    CHECK(difference(outputs[k], graph.outputs[k], graph.tolerances[k]) == "");
+    CHECK(difference(outputs[k], call.outputs[k], graph.tolerances[k]) == "");
   for (size_t k = 0; k < inputs.size(); ++k)
-    CHECK(difference(inputs[k], graph.inputsAfter[k], {0.0, 0.0}) == "");
+    CHECK(difference(inputs[k], call.inputsAfter[k], {0.0, 0.0}) == "");
   for (const GuardedTensor& tensor : guarded) CHECK(tensor.intact());
+}
+
+void checkRandomGraph(const FusionCompiler& compiler, uint64_t seed) {
+  const RandomGraph graph = randomGraph(seed);
+  for (const RandomCall& call : graph.calls) checkCall(compiler, graph, call, seed);
+  for (const auto& refusal : graph.refusals) {
+    const std::string& message = refusal.second;
+    CHECK_MESSAGE(std::ranges::any_of(
+                      kMistakes, [&](const char* text) { return message.find(text) != std::string::npos; }),
+                  message);
+    CHECK_THROWS_WITH_AS(compiler.getOrCompile(refusal.first, graph.calls[0].inputs), message.c_str(), Error);
+  }
 }
 
 void checkRandomGraphs(const Config& config, uint64_t first, uint64_t count) {

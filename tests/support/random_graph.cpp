@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <random>
 
@@ -30,24 +32,30 @@ struct RandomValue {
 
 class GraphGenerator {
  public:
-  explicit GraphGenerator(uint64_t seed) : random_(seed), isLarge_(seed % 3 == 0) {}
+  explicit GraphGenerator(uint64_t seed)
+      : random_(seed), isLarge_(seed % 3 == 0), hasNan_(seed % 2 == 0), isEmpty_(seed % 11 == 5) {}
 
   RandomGraph run() {
-    const Shape shape = randomShape();
-    for (int count = 1 + below(3); count > 0; --count) addInput(shape, graph_.inputs.empty());
+    Shape shape = randomShape();
+    if (isEmpty_) shape[below(shape.size())] = 0;
+    for (int count = 1 + below(3); count > 0; --count) addInput(shape, inputs_.empty());
     for (int attempt = 0, ops = 4 + below(10); ops > 0 && attempt < 200; ++attempt) ops -= tryOp() ? 1 : 0;
 
     std::vector<RandomValue> results{values_.back()};
     for (int count = below(3); count > 0; --count) results.push_back(values_[below(values_.size())]);
     graph_.text = text(results);
-    const Program program = lower(graph_.text);
-    graph_.outputs = interpret(program, graph_.inputs);
-    graph_.inputsAfter = graph_.inputs;
-    for (size_t k = 0; k < program.writeBacks.size(); ++k) {
-      graph_.inputsAfter[program.writeBacks[k].input->argument] = graph_.outputs[results.size() + k];
+    graph_.graph = parse(graph_.text);
+    const Program program = lower(graph_.graph);
+    for (const bool isSecond : {false, true}) {
+      RandomCall& call = graph_.calls.emplace_back();
+      for (const Tensor& input : inputs_)
+        call.inputs.push_back(filled(input.sizes(), input.strides(), input.dtype(), isSecond && hasNan_));
+      call.outputs = interpret(program, call.inputs);
+      call.inputsAfter = call.inputs;
+      for (size_t k = 0; k < program.writeBacks.size(); ++k)
+        call.inputsAfter[program.writeBacks[k].input->argument] = call.outputs[results.size() + k];
+      call.outputs.erase(call.outputs.begin() + std::ssize(results), call.outputs.end());
     }
-    graph_.outputs.erase(graph_.outputs.begin() + static_cast<ptrdiff_t>(results.size()),
-                         graph_.outputs.end());
     for (const RandomValue& result : results)
       graph_.tolerances.push_back({0.0, result.exact ? 0 : 2e-6 * result.bound});
     return std::move(graph_);
@@ -93,15 +101,31 @@ class GraphGenerator {
     for (int64_t& stride : strides) stride *= scale;
 
     const DType dtype = randomDType();
+    inputs_.push_back(GuardedTensor(shape, strides, dtype).tensor());
+    values_.push_back({fmt::format("%x{}", values_.size()), shape, dtype, 6});
+    header_ += (header_.empty() ? "" : ", ") + values_.back().name + " : Tensor";
+  }
+
+  Tensor filled(const Shape& shape, const Shape& strides, DType dtype, bool withNan) {
     const Tensor dense = emptyHost(shape, dtype);
     for (int64_t k = 0; k < dense.numel(); ++k) {
       writeElement(
           dense.data(), dtype, k,
           convert(Scalar::ofInteger(below(7) - (dtype > DType::UInt8 ? 3 : 0)), DType::Int64, dtype));
     }
-    copyElements(dense, graph_.inputs.emplace_back(GuardedTensor(shape, strides, dtype).tensor()));
-    values_.push_back({fmt::format("%x{}", values_.size()), shape, dtype, 6});
-    header_ += (header_.empty() ? "" : ", ") + values_.back().name + " : Tensor";
+    for (int count = 0; withNan && isFloating(dtype) && dense.numel() > 0 && count < 2; ++count)
+      writeElement(dense.data(), dtype, below(dense.numel()), Scalar::ofReal(NAN));
+    const Tensor spread = GuardedTensor(shape, strides, dtype).tensor();
+    copyElements(dense, spread);
+    return spread;
+  }
+
+  /// A new input that is bound.
+  std::string weight(const Shape& shape) {
+    const std::string name = fmt::format("%w{}", weights_.size());
+    weights_.emplace(name, filled(shape, contiguousStrides(shape), DType::Float32, false));
+    header_ += ", " + name + " : Tensor";
+    return name;
   }
 
   std::string node(const std::string& type, const std::string& call) {
@@ -125,13 +149,30 @@ class GraphGenerator {
     return fmt::format("graph({}):\n{}  return ({})\n", header_, body_, names);
   }
 
-  Program lower(const std::string& source) const {
+  Graph parse(const std::string& source) const {
+    Graph graph = Graph::parse(source);
+    for (const auto& [name, tensor] : weights_) graph.bind(name, tensor);
+    return graph;
+  }
+
+  Program lower(const Graph& graph) const {
     std::vector<Operand> operands;
-    for (const Tensor& input : graph_.inputs) {
+    for (const Tensor& input : inputs_) {
       operands.emplace_back(
           inputStage(static_cast<int>(operands.size()), input.dtype(), input.sizes(), input.strides()));
     }
-    return lowerGraph(irOf(Graph::parse(source)), operands, Device::CPU);
+    return lowerGraph(irOf(graph), operands, Device::CPU);
+  }
+
+  /// The result of the graph that ends with `made`. Null if that is refused.
+  StageRef resultOf(const RandomValue& made) {
+    const Graph graph = parse(text({made}));
+    try {
+      return lower(graph).outputs[0];
+    } catch (const Error& error) {
+      graph_.refusals.emplace_back(graph, error.what());
+      return {};
+    }
   }
 
   /// Proposes an op, and keeps it if it lowers and its result can still be judged.
@@ -139,27 +180,24 @@ class GraphGenerator {
     const size_t length = body_.size();
     const RandomValue a = values_[values_.size() - 1 - below(std::min<size_t>(values_.size(), 3))];
     const RandomValue b = values_[below(values_.size())];
-    const int kind = below(20);
+    const int kind = below(23);
     RandomValue made = kind < 6    ? elementwise(a, b)
                        : kind < 12 ? rearrange(a, b)
                        : kind < 16 ? reduction(a)
                        : kind < 18 ? indexed(a, b)
+                       : kind < 21 ? weighted(a)
                                    : write(a, b);
-    try {
-      if (made.name.empty() || made.bound > kExactLimit) throw Error("rejected");
-      const StageRef result = lower(text({made})).outputs[0];
-      const bool canJudge = made.exact || result.dtype() >= DType::Float32;
-      if (!canJudge || result.numel() == 0 || result.numel() > 300'000) throw Error("rejected");
-      made.shape = result.shape();
-      made.dtype = result.dtype();
-    } catch (const Error&) {
+    const StageRef result = made.name.empty() || made.bound > kExactLimit ? StageRef() : resultOf(made);
+    if (!result || (!made.exact && result.dtype() < DType::Float32) || result.numel() > 300'000) {
       body_.resize(length);
       return false;
     }
+    made.shape = result.shape();
+    made.dtype = result.dtype();
     // Narrow integers wrap, and a write may reach any alias.
     if (made.dtype == DType::UInt8) made.bound = std::max(made.bound, 255.0);
     for (RandomValue& value : values_)
-      value.bound = kind < 18 ? value.bound : std::max(value.bound, made.bound);
+      value.bound = kind < 21 ? value.bound : std::max(value.bound, made.bound);
     values_.push_back(made);
     return true;
   }
@@ -289,6 +327,25 @@ class GraphGenerator {
     }
   }
 
+  /// A product or a convolution with a bound weight.
+  RandomValue weighted(const RandomValue& a) {
+    if (a.shape.empty() || !a.exact || numel(a.shape) > 15'000) return {};
+    const std::string x = op("to", {a.name, integer(scalarTypeCode(DType::Float32))});
+    const int64_t filters = oneOf<int64_t>({1, 3, 8, 17, 24});
+    if (a.shape.size() < 3 || below(4) == 0) {
+      return {.name = op("linear", {x, weight({filters, a.shape.back()})}),
+              .bound = a.bound * 3 * static_cast<double>(a.shape.back())};
+    }
+    const int64_t channels = a.shape.end()[-3], taps = oneOf<int64_t>({1, 2, 3, 3});
+    const int64_t groups = below(3) == 0 ? std::max<int64_t>(channels, 1) : 1;
+    const std::string filter = weight({groups > 1 ? groups : filters, channels / groups, taps, taps});
+    // Winograd's sums are quarters, and up to nine times as large as the results.
+    return {.name = op("conv2d", {x, filter, node("NoneType", "prim::Constant()"), integer(oneOf({1, 1, 2})),
+                                  integer(below(2)), integer(1), integer(groups)}),
+            .bound =
+                a.bound * 3 * 36 * static_cast<double>(channels * taps * taps) / static_cast<double>(groups)};
+  }
+
   RandomValue write(const RandomValue& a, const RandomValue& b) {
     if (!a.exact || !b.exact) return {};
     const std::string target = below(3) == 0 ? a.name : view(a);
@@ -301,6 +358,10 @@ class GraphGenerator {
 
   std::mt19937_64 random_;
   bool isLarge_;
+  bool hasNan_;
+  bool isEmpty_;
+  std::vector<Tensor> inputs_;  ///< Their elements are unused.
+  std::map<std::string, Tensor> weights_;
   RandomGraph graph_;
   std::vector<RandomValue> values_;
   std::string header_;

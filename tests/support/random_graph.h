@@ -26,16 +26,24 @@ class GuardedTensor {
   Tensor tensor_;
 };
 
-struct RandomGraph {
-  std::string text;
-  std::vector<Tensor> inputs;         ///< With assorted strides. A run may mutate them, so pass copies.
-  std::vector<Tensor> outputs;        ///< What the interpreter gives.
-  std::vector<Tolerance> tolerances;  ///< For each output. Most are exact, since the data are small integers.
-  std::vector<Tensor> inputsAfter;    ///< The inputs as the graph leaves them.
+struct RandomCall {
+  std::vector<Tensor> inputs;       ///< With assorted strides. A run may mutate them, so pass copies.
+  std::vector<Tensor> outputs;      ///< What the interpreter gives.
+  std::vector<Tensor> inputsAfter;  ///< The inputs as the graph leaves them.
 };
 
-/// Elementwise ops, views, cat and pad, reductions, scans, indexing, matrix products and in-place writes, in
-/// all plain dtypes. One seed in three has sizes large enough for tiling, unrolling, splitting and threads.
+struct RandomGraph {
+  std::string text;
+  Graph graph;                        ///< With its weights bound.
+  std::vector<RandomCall> calls;      ///< The same sizes and strides, with other values.
+  std::vector<Tolerance> tolerances;  ///< For each output. Most are exact, since the data are small integers.
+  /// Earlier forms of the graph, each with one more op that is wrong, and the message for it.
+  std::vector<std::pair<Graph, std::string>> refusals;
+};
+
+/// Elementwise ops, views, cat and pad, reductions, scans, indexing, matrix products, convolutions and
+/// in-place writes, in all plain dtypes. One seed in three has sizes large enough for tiling, unrolling,
+/// splitting and threads. Some have an empty input, and in some the second call has NaN.
 RandomGraph randomGraph(uint64_t seed);
 
 }  // namespace frit::test

@@ -22,6 +22,19 @@ OpLowering fillsWith(double value) {
   };
 }
 
+TEST_CASE("a custom op's lowering may launch another fusion") {
+  registerOp("test::times_sum(Tensor x)", [](const OpCall& call) {
+    const Tensor terms = ramp({4}, DType::Float32, 1);
+    const double sum = valuesOf(getOrCompile(graphOfOp("aten::sum"), {terms})->run({terms})[0])[0];
+    return call.op("aten::mul", {call[0], sum});
+  });
+  const auto fusion = getOrCompile(graphOfOp("test::times_sum"), {ramp({2})});
+  CHECK(valuesOf(fusion->run({ramp({3})})[0]) == std::vector<double>{0, 10, 20});
+  const Tensor out = ramp({5});
+  fusion->launch({ramp({5}, DType::Float32, 1)}, {out});
+  CHECK(valuesOf(out) == std::vector<double>{10, 20, 30, 40, 50});
+}
+
 TEST_CASE("a custom op is called from text, fuses, and serves new sizes and scalars") {
   registerOp("test::centre(Tensor x, float gain)", [](const OpCall& call) {
     const te::BufHandle x = call[0].tensor();
