@@ -51,7 +51,7 @@ EXCLUDED_ENTRIES = {
 }
 
 EXCLUDED_GRADIENTS = {
-    "PyTorch's backward formula reads a tensor's data": "index_fill (index|scatter)_reduce.prod",
+    "PyTorch's backward formula reads a tensor's data": "index_fill narrow (index|scatter)_reduce.prod",
     "PyTorch cannot trace the backward pass": "multi(label)?_margin_loss sgn",
     "Frit lacks the backward op": "digamma",
 }
@@ -67,7 +67,7 @@ SUMS_OF_PRODUCTS = (
 INEXACT_IN_EAGER = (
     "add|sub|rsub|addr|.*cross|.*_norm(_legit|_with_update)?|.*log_softmax.*|masked.logsumexp|index_(add|put|reduce.*)"
     "|scatter.*|put|.*_put_accumulate|(lin|log)space.*|.*grid_sample.*|.*(avg_pool3d|interpolate.(area|.*linear|bicubic))"
-    f"|.*(_loss|cross_entropy).*|{SUMS_OF_PRODUCTS}"
+    f"|mvlgamma.*|special.ndtr|.*(_loss|cross_entropy).*|{SUMS_OF_PRODUCTS}"
 )
 
 

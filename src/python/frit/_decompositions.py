@@ -137,6 +137,17 @@ def _replication_pad_backward(gradient: Tensor, x: Tensor, padding: list[int]) -
     return gradient
 
 
+def _masked_scatter_backward(gradient: Tensor, mask: Tensor, sizes: list[int]) -> Tensor:
+    count = math.prod(sizes)
+    chosen = mask.expand_as(gradient).reshape(-1)
+    places = torch.where(chosen, chosen.cumsum(0) - 1, count)  # the others go to a spare place at the end
+    return gradient.new_zeros(count + 1).index_put((places,), gradient.reshape(-1))[:count].view(sizes)
+
+
+def _normal_distribution(x: Tensor) -> Tensor:
+    return torch.erfc(x * -math.sqrt(0.5)) / 2
+
+
 def _take(x: Tensor, index: Tensor) -> Tensor:
     return x.reshape(-1)[index.reshape(-1)].view(index.shape)
 
@@ -152,7 +163,7 @@ def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
 
 
 def _rounding_once(rule: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    """PyTorch's rule would round a half type after each of its steps."""
+    """The rule alone would round a half type after each of its steps."""
     dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors_in(args)))
     if dtype not in (torch.float16, torch.bfloat16):
         return rule(*args, **kwargs)
@@ -241,8 +252,10 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     for rank in (1, 2, 3):
         table[getattr(aten, f"replication_pad{rank}d_backward").default] = _replication_pad_backward
     table[aten.index_fill.int_Scalar] = table[aten.index_fill.int_Tensor] = _index_fill
-    for op in (aten.addr.default, aten.linalg_cross.default):
+    table[aten.special_ndtr.default] = _normal_distribution
+    for op in (aten.addr.default, aten.linalg_cross.default, aten.special_ndtr.default):
         table[op] = functools.partial(_rounding_once, table[op])
+    table[aten.masked_scatter_backward.default] = _masked_scatter_backward
     table[aten.put.default] = _put
     table[aten.take.default] = _take
     for view in (aten.as_strided.default, aten.narrow.default, aten.permute.default, aten.unbind.int):
