@@ -64,6 +64,14 @@ class Value::Operand {
   std::variant<std::monostate, Value, bool, int64_t, double, std::string, DType, List> value_;
 };
 
+/// What matrix products and convolutions may give up for speed. Each permits all that those before it do.
+enum class Precision : uint8_t {
+  Exact,
+  Bf16,  ///< Operands are rounded to bfloat16, and summed in float32.
+  Int8,  ///< Constant weights of matrix products take 8 bits, and so do the values that they multiply.
+  Int4,  ///< Those weights take 4 bits.
+};
+
 /// A graph of ATen ops, parsed from TorchScript IR or built by hand. A copy is independent of its original.
 class FRIT_API Graph {
  public:
@@ -84,6 +92,9 @@ class FRIT_API Graph {
   /// Makes an input a constant. It leaves the list of inputs, and the tensor must not change afterwards.
   /// `name` is the input's name, which may lack its trailing `.N` if that is unambiguous.
   void bind(const std::string& name, const Tensor& tensor);
+
+  /// For what is compiled from now on. It starts as Precision::Exact.
+  void setPrecision(Precision precision);
 
   /// Adds a tensor input. Its dtype and sizes are hints, which let getOrCompile do without examples.
   Value input(const std::string& name);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/precision.h"
 #include "fuse/schedule.h"
 
 namespace frit {
@@ -24,6 +25,7 @@ struct BackendJob {
   std::vector<ArgumentFacts> arguments;
   std::string file;
   std::vector<Origin> origins;
+  Precision precision = Precision::Exact;
 
   /// As "aten::div (graph.ir:7): integer division by zero".
   std::string describe(const Failure& failure) const {

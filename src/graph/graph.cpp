@@ -66,6 +66,12 @@ Graph graphOf(ir::Graph graph) {
 
 Graph Graph::parse(std::string_view text) { return graphOf(ir::parse(text, "")); }
 
+void Graph::setPrecision(Precision precision) {
+  if (precision > Precision::Int4)
+    fail("Graph::setPrecision: {} is no precision", static_cast<int>(precision));
+  ir_->precision = precision;
+}
+
 void Graph::bind(const std::string& name, const Tensor& tensor) {
   const std::optional<size_t> index = ir::findInput(*ir_, name);
   if (!index) fail("Graph::bind: the graph has no input '{}'", name);

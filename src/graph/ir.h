@@ -82,6 +82,7 @@ struct Graph {
   /// defines one of these values does not run.
   std::vector<Input> inputs;
   std::map<std::string, ValueId> names;  ///< Of all values outside subgraphs.
+  Precision precision = Precision::Exact;
   /// What was compiled from it with its present weights. No compiler keeps those, so weights go with the
   /// last graph and fusion that the user holds.
   std::shared_ptr<LruCache<void>> fusions = std::make_shared<LruCache<void>>(kMaxFusionsOfGraph);
@@ -94,7 +95,8 @@ bool holdsTensor(const Type& type);
 /// trailing `.N`. Fails if several fit.
 std::optional<size_t> findInput(const Graph& graph, std::string_view name);
 
-/// Stands for the graph up to value names, comments and line numbers, with the identity of bound tensors.
+/// Stands for the graph up to value names, comments and line numbers, with its precision and the identity of
+/// bound tensors.
 Digest fingerprint(const Graph& graph);
 
 /// As "aten::add (graph.ir:7)".

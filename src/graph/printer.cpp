@@ -109,6 +109,8 @@ Digest fingerprint(const Graph& graph) {
     // pass to another tensor while a cached graph holds this one.
     text += fmt::format(" {}", static_cast<const void*>(input.bound ? &input.bound->sizes() : nullptr));
   }
+  if (graph.precision != Precision::Exact)
+    text += fmt::format(" precision {}", static_cast<int>(graph.precision));
   return digestOf(text);
 }
 

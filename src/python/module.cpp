@@ -30,6 +30,14 @@ DType dtypeNamed(const std::string& text) {
   throw Error("the dtype " + text + " is not supported");
 }
 
+Precision precisionNamed(const std::string& text) {
+  if (text == "exact") return Precision::Exact;
+  if (text == "bf16") return Precision::Bf16;
+  if (text == "int8") return Precision::Int8;
+  if (text == "int4") return Precision::Int4;
+  throw Error("the precision must be 'exact', 'bf16', 'int8' or 'int4', not '" + text + "'");
+}
+
 Operand operandOf(nb::handle object, int depth = 0) {
   if (object.is_none()) return std::nullopt;
   if (nb::isinstance<Value>(object)) return nb::cast<Value>(object);
@@ -157,8 +165,10 @@ nb::list runFusion(const CompiledFusion& fusion, const Objects& inputs, std::opt
 
 /// `compiler` is null for the one that the process shares.
 std::shared_ptr<CompiledFusion> compileWith(const FusionCompiler* compiler, Graph graph,
-                                            const Objects& inputs, const Objects& outputs) {
+                                            const Objects& inputs, const Objects& outputs,
+                                            const std::string& precision) {
   // `graph` is a copy, as other threads may change the original once the GIL is released.
+  graph.setPrecision(precisionNamed(precision));
   const std::vector<Argument> given = argumentsOf(inputs);
   const std::vector<Argument> results = argumentsOf(outputs);
   return withoutGil([&] {
@@ -190,13 +200,15 @@ void bindCompiler(nb::module_& module) {
       .def("explain", &CompiledFusion::explain);
   nb::class_<FusionCompiler>(module, "FusionCompiler")
       .def(nb::init())
-      .def("get_or_compile", compileWith, "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple());
+      .def("get_or_compile", compileWith, "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple(),
+           nb::kw_only(), "precision"_a = "exact");
   module.def(
       "get_or_compile",
-      [](const Graph& graph, const Objects& inputs, const Objects& outputs) {
-        return compileWith(nullptr, graph, inputs, outputs);
+      [](const Graph& graph, const Objects& inputs, const Objects& outputs, const std::string& precision) {
+        return compileWith(nullptr, graph, inputs, outputs, precision);
       },
-      "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple());
+      "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple(), nb::kw_only(), "precision"_a = "exact");
+  module.def("check_precision", [](const std::string& text) { precisionNamed(text); });
   module.def("infer_outputs", outputTypes, "graph"_a, "inputs"_a = nb::tuple());
   module.def("op_names", opNames);
   module.def("set_seed", setSeed, "seed"_a);

@@ -100,8 +100,10 @@ void applyOverlap(const AnnotatedGraph& annotated, const CallArguments& passed, 
 
 AnnotatedGraph annotate(std::shared_ptr<Devices> devices, const ir::Graph& graph, Arguments inputs,
                         Arguments outputs) {
-  AnnotatedGraph annotated{
-      .devices = std::move(devices), .device = deviceOf(graph, inputs, outputs), .fusing = fuserEnabled()};
+  AnnotatedGraph annotated{.devices = std::move(devices),
+                           .device = deviceOf(graph, inputs, outputs),
+                           .fusing = fuserEnabled(),
+                           .precision = graph.precision};
   checkCount("input", inputs.size(),
              std::ranges::count_if(graph.inputs, [](const ir::Input& input) { return !input.bound; }));
   for (const ir::Input& input : graph.inputs) {

@@ -201,7 +201,8 @@ LoopPlan::LoopPlan(const AnnotatedGraph& outer, Loop loop, std::vector<CutOperan
   }
   examples = inputsOf(examples);
 
-  AnnotatedGraph body{.devices = outer.devices, .device = outer.device, .fusing = outer.fusing};
+  AnnotatedGraph body{
+      .devices = outer.devices, .device = outer.device, .fusing = outer.fusing, .precision = outer.precision};
   for (const Tensor& input : examples) {
     body.inputNames.push_back(std::to_string(body.inputs.size()));
     body.inputs.push_back({input.dtype(), static_cast<int>(input.sizes().size())});

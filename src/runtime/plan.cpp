@@ -70,7 +70,11 @@ class Planner {
   std::unique_ptr<Executable> compile(Program& program, std::vector<Result> results, const char* ending) {
     // Inline, group, place in memory and normalise.
     BackendJob made{fuse(program, results, annotated_.fusing, annotated_.device.kind == Device::CPU),
-                    annotated_.device, facts_, program.file, program.origins};
+                    annotated_.device,
+                    facts_,
+                    program.file,
+                    program.origins,
+                    annotated_.precision};
     made.arguments.insert(made.arguments.begin() + inputs_, hiddenArguments(), {});
     for (int word = 0; plan_.stored && word < kRandomKeyWords; ++word)
       made.arguments[inputs_ + word].isScalar = true;

@@ -25,6 +25,7 @@ struct AnnotatedGraph {
   std::vector<InputKind> inputs;
   Device device;
   bool fusing = true;
+  Precision precision = Precision::Exact;
   /// For the body of a loop, this stands in for `graph`.
   std::function<Program(Operand::List arguments, Cuts& cuts)> lower;
 };

@@ -6,6 +6,7 @@ namespace frit {
 
 void appendShown(BackendJob& shown, BackendJob part, int firstHidden, int endHidden, const char* ending) {
   Schedule& all = shown.schedule;
+  shown.precision = part.precision;
   const auto shift = [](int& number, size_t amount) { number += number < 0 ? 0 : static_cast<int>(amount); };
   if (ending != nullptr && !part.schedule.kernels.empty()) part.schedule.kernels.back().ending = ending;
   for (FusedKernel& kernel : part.schedule.kernels) {

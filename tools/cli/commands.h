@@ -1,7 +1,7 @@
 // The commands of `frit`. Each prints on stdout, and fails by throwing.
 #pragma once
 
-#include <frit/tensor.h>
+#include <frit/graph.h>
 
 #include <string>
 #include <vector>
@@ -15,6 +15,7 @@ struct Request {
   std::vector<std::string> weights;
   std::vector<std::string> settings;  ///< Each is NAME=VALUE.
   Device device;
+  Precision precision = Precision::Exact;
 };
 
 enum class Explanation { Groups, Source, Dot };

@@ -222,6 +222,10 @@ class JobLoader {
 
 }  // namespace
 
-Job loadJob(const Request& request, Purpose purpose) { return JobLoader(request, purpose).run(); }
+Job loadJob(const Request& request, Purpose purpose) {
+  Job job = JobLoader(request, purpose).run();
+  job.graph.setPrecision(request.precision);
+  return job;
+}
 
 }  // namespace frit::cli

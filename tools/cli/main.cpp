@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/precision.h"
 #include "commands.h"
 
 namespace frit::cli {
@@ -63,6 +64,13 @@ CLI::App* addGraphCommand(CLI::App& app, Options& options, const char* name, con
   command->add_option_function<std::string>("--device", setDevice, "Default: cpu")
       ->type_name("cpu|cuda")
       ->check(CLI::IsMember({"cpu", "cuda"}).description(""));
+  const auto setPrecision = [&request](const std::string& text) { request.precision = precisionNamed(text); };
+  command
+      ->add_option_function<std::string>("--precision", setPrecision,
+                                         "Of products and convolutions. Default: exact")
+      ->type_name("exact|bf16|int8|int4")
+      ->check(CLI::IsMember(std::vector<std::string>(kPrecisionNames.begin(), kPrecisionNames.end()))
+                  .description(""));
   command->add_flag("--stats", options.stats, "Print the counters on stderr");
   return command;
 }

@@ -40,21 +40,28 @@ _Result = TypeVar("_Result")
 
 
 @overload
-def compile(function: Callable[..., _Result], *, freeze: bool = False) -> Callable[..., _Result]: ...
+def compile(
+    function: Callable[..., _Result], *, freeze: bool = False, precision: str = "exact"
+) -> Callable[..., _Result]: ...
 @overload
-def compile(*, freeze: bool = False) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]: ...
-def compile(function: Callable[..., Any] | None = None, *, freeze: bool = False) -> Callable[..., Any]:
+def compile(
+    *, freeze: bool = False, precision: str = "exact"
+) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]: ...
+def compile(
+    function: Callable[..., Any] | None = None, *, freeze: bool = False, precision: str = "exact"
+) -> Callable[..., Any]:
     """Compiles a PyTorch function or module for inference.
 
     It is traced for the first sizes, and once more for all others.
     With `freeze`, weights are constants, and must not be changed in place afterwards.
+    `precision` is "exact", "bf16", "int8" or "int4". The last two narrow only constant weights.
     Without `function`, it returns a decorator.
     """
     from ._compile import Compiled
 
     if function is None:
-        return lambda decorated: Compiled(decorated, freeze)
-    return Compiled(function, freeze)
+        return lambda decorated: Compiled(decorated, freeze, precision)
+    return Compiled(function, freeze, precision)
 
 
 def export(

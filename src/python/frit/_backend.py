@@ -15,6 +15,7 @@ from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx import GraphModule, Node
 
 from ._complex import functional_complex_rules, is_complex
+from ._core import check_precision
 from ._decompositions import decompositions
 from ._ops import KNOWN, RECURRENT, tensors_in
 from ._random import RANDOM_RULES
@@ -94,9 +95,15 @@ def _static_inputs(module: GraphModule) -> set[int]:
 
 
 def _compile(
-    module: GraphModule, examples: Sequence[Any], fused_random: bool, static: Collection[int] = ()
+    module: GraphModule,
+    examples: Sequence[Any],
+    fused_random: bool,
+    precision: str,
+    static: Collection[int] = (),
 ) -> Callable[..., Any]:
-    return make_boxed_func(split(module, _weights(module, static) if static else (), fused_random).forward)
+    return make_boxed_func(
+        split(module, _weights(module, static) if static else (), fused_random, precision).forward
+    )
 
 
 def _first_that_applies(*tables: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
@@ -118,11 +125,17 @@ def backend(
     options = dict(options or {})
     static = _static_inputs(module) if options.pop("freeze", False) else ()
     fused_random = bool(options.pop("fused_random", False))
+    precision = options.pop("precision", "exact")
+    check_precision(precision)
     if options:
-        raise ValueError(f"Frit's options are 'freeze' and 'fused_random', not {next(iter(options))!r}")
+        raise ValueError(
+            f"Frit's options are 'freeze', 'fused_random' and 'precision', not {next(iter(options))!r}"
+        )
     compiler = aot_autograd(
-        fw_compiler=functools.partial(_compile, fused_random=fused_random),
-        inference_compiler=functools.partial(_compile, fused_random=fused_random, static=static),
+        fw_compiler=functools.partial(_compile, fused_random=fused_random, precision=precision),
+        inference_compiler=functools.partial(
+            _compile, fused_random=fused_random, precision=precision, static=static
+        ),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=_first_that_applies(
             functional_complex_rules(), {} if fused_random else RANDOM_RULES, decompositions()

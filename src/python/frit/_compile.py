@@ -13,7 +13,7 @@ import torch
 from torch._dynamo.convert_frame import compile_lock
 from torch.utils import _pytree as pytree
 
-from ._core import Error, Graph, Launcher, describe_call, infer_outputs
+from ._core import Error, Graph, Launcher, check_precision, describe_call, infer_outputs
 from ._launch import Frozen, Layout, dimension_order, make_launcher
 from ._ops import tensors_in
 from ._state import CONSTANTS, slots_of
@@ -27,13 +27,14 @@ _MAX_BRANCHES = 8  # traces for one kind of call. A function that needs more use
 class Compiled(Traceable):
     """It has no `__call__` of its own, so that a warm call runs no Python."""
 
-    def __init__(self, function: Callable[..., Any], freeze: bool) -> None:
+    def __init__(self, function: Callable[..., Any], freeze: bool, precision: str = "exact") -> None:
         if not callable(function):
             raise TypeError(f"expected a function or a module, got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._freeze = freeze
+        check_precision(precision)
+        self._options = freeze, precision
         frozen = Frozen() if freeze else None
-        specializer = _Specializer(function, frozen)
+        specializer = _Specializer(function, frozen, precision)
         probes: list[Callable[[], object]] = [torch._C._is_any_autocast_enabled, torch.get_default_dtype]
         if frozen:
             probes.append(functools.partial(_refuse_if_stale, frozen))
@@ -45,7 +46,7 @@ class Compiled(Traceable):
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Compiled, (self.__wrapped__, self._freeze))
+        return name if found is self else (Compiled, (self.__wrapped__, *self._options))
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         """As a method, it is compiled once for each instance."""
@@ -54,7 +55,7 @@ class Compiled(Traceable):
         methods = vars(instance).setdefault("_frit_methods", _Methods())
         key = self, id(instance)  # a shallow copy of the instance shares the dict
         if key not in methods:
-            methods[key] = Compiled(types.MethodType(self.__wrapped__, instance), self._freeze)
+            methods[key] = Compiled(types.MethodType(self.__wrapped__, instance), *self._options)
         return methods[key]
 
 
@@ -93,9 +94,9 @@ class _Recording:
             return None
         return [layout.resized(sizes) for layout, (_, sizes) in zip(self._layouts, types)]
 
-    def launcher(self, passed: list[torch.Tensor], layouts: list[Layout] | None = None) -> Launcher:
+    def launcher(self, passed: list[torch.Tensor], layouts: list[Layout] | None, precision: str) -> Launcher:
         known = None if self._depends_on_data else layouts or self._layouts
-        return make_launcher(self._frozen, self._graph, passed, self._extras, known, self._finish)
+        return make_launcher(self._frozen, self._graph, passed, self._extras, known, self._finish, precision)
 
 
 @dataclass
@@ -108,9 +109,10 @@ class _Kind:
 
 
 class _Specializer:
-    def __init__(self, function: Callable[..., Any], frozen: Frozen | None) -> None:
+    def __init__(self, function: Callable[..., Any], frozen: Frozen | None, precision: str) -> None:
         self.watched: list[tuple[dict[str, Any], str]] = []
         self._function = function
+        self._precision = precision
         self._frozen = frozen
         self._modules = weakref.WeakKeyDictionary[torch.nn.Module, None]()  # an ordered set
         self._loose: dict[int, torch.Tensor] = {}  # captured tensors that belong to no module
@@ -147,7 +149,7 @@ class _Specializer:
                 self._kinds.setdefault(key, _Kind(identities))
                 if len(self._kinds) > _MAX_KINDS:
                     del self._kinds[next(iter(self._kinds))]
-        return recording.launcher(passed, layouts)
+        return recording.launcher(passed, layouts, self._precision)
 
     def _describe(self, args: Any, kwargs: Any, passed: list[torch.Tensor]) -> tuple[Any, list[Any]]:
         key, identities = describe_call(args, kwargs, self.watched)

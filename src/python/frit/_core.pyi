@@ -67,9 +67,13 @@ class CompiledFusion:
     def explain(self) -> str: ...
 
 def get_or_compile(
-    graph: Graph, inputs: Sequence[_Argument] = (), outputs: Sequence[_SupportsDLPack] = ()
+    graph: Graph,
+    inputs: Sequence[_Argument] = (),
+    outputs: Sequence[_SupportsDLPack] = (),
+    *,
+    precision: str = "exact",
 ) -> CompiledFusion:
-    """The arguments are examples: nothing runs."""
+    """The arguments are examples: nothing runs. `precision` is "exact", "bf16", "int8" or "int4"."""
 
 def set_seed(seed: int) -> None:
     """Restarts the random numbers that Frit's kernels make."""
@@ -82,10 +86,16 @@ def fuser_enabled() -> bool: ...
 
 class FusionCompiler:
     def get_or_compile(
-        self, graph: Graph, inputs: Sequence[_Argument] = (), outputs: Sequence[_SupportsDLPack] = ()
+        self,
+        graph: Graph,
+        inputs: Sequence[_Argument] = (),
+        outputs: Sequence[_SupportsDLPack] = (),
+        *,
+        precision: str = "exact",
     ) -> CompiledFusion: ...
 
 def infer_outputs(graph: Graph, inputs: Sequence[_Argument] = ()) -> list[tuple[str, list[int]]]: ...
+def check_precision(precision: str, /) -> None: ...
 def op_names() -> list[str]: ...
 def describe_call(
     args: tuple[Any, ...], kwargs: dict[str, Any], watched: list[tuple[dict[str, Any], str]]

@@ -98,12 +98,15 @@ def make_launcher(
     extras: list[Any],
     outputs: Sequence[Layout] | None,
     finish: Callable[..., Any] | None,
+    precision: str,
 ) -> Launcher:
     """`outputs` is None if their sizes depend on data. They are then contiguous."""
     allocators = [layout.allocator() for layout in outputs or ()]
     inputs = [*passed, *extras]
     examples = [allocate() for allocate in allocators]
     with progress("compiling"):
-        fusion = (frozen.compiler.get_or_compile if frozen else get_or_compile)(graph, inputs, examples)
+        fusion = (frozen.compiler.get_or_compile if frozen else get_or_compile)(
+            graph, inputs, examples, precision=precision
+        )
     gpu = next((item.get_device() for item in (*inputs, *examples) if isinstance(item, torch.Tensor)), -1)
     return Launcher(fusion, gpu, extras, None if outputs is None else allocators, finish)

@@ -39,10 +39,12 @@ class Part:
         outputs: Sequence[Node],
         symbols: Sequence[Any] | None,
         frozen: Collection[Node],
+        precision: str,
     ) -> None:
         self.__name__ = "frit_part"  # for FX's printer
         self._inputs, self._body, self._outputs, self._symbols = inputs, body, outputs, symbols
         self._pinned = [node in frozen for node in inputs]
+        self._precision = precision
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -88,7 +90,7 @@ class Part:
             finish = None if len(layouts) == 1 else lambda outputs, args, kwargs: outputs
         else:
             layouts, finish = None, self._lay_out
-        return make_launcher(self._frozen, latest[1], passed, numbers, layouts, finish)
+        return make_launcher(self._frozen, latest[1], passed, numbers, layouts, finish, self._precision)
 
     def _lay_out(self, outputs: list[torch.Tensor], args: Any, kwargs: Any) -> Any:
         """Eager ops may count on PyTorch's order of dimensions in memory, as `nonzero` has columns first."""

@@ -101,10 +101,13 @@ def _is_accepted(node: Node, fused_random: bool) -> bool:
 class _Splitter:
     """Gives each node a phase. Frit's ops have odd phases and eager's even ones, which then run in order."""
 
-    def __init__(self, module: GraphModule, frozen: Collection[Node], fused_random: bool) -> None:
+    def __init__(
+        self, module: GraphModule, frozen: Collection[Node], fused_random: bool, precision: str
+    ) -> None:
         self.graph = torch.fx.Graph()
         self._fused_random = fused_random
         self._frozen = frozen
+        self._precision = precision
         self._views: set[Node] = set()
         self._phases: dict[Node, int] = {}
         self._copies: dict[Node, Node] = {}
@@ -191,7 +194,9 @@ class _Splitter:
         arguments = list(map(self._copy, inputs))
         symbols = symbols_of(outputs)
         are_known = all(symbol in self._symbols for symbol in symbols)
-        part = Part(list(inputs), list(body), outputs, symbols if are_known else None, self._frozen)
+        part = Part(
+            list(inputs), list(body), outputs, symbols if are_known else None, self._frozen, self._precision
+        )
         arguments += [self._symbols[symbol] for symbol in symbols if are_known]
         call = self.graph.call_function(part, tuple(arguments))
         for position, node in enumerate(outputs):
@@ -211,15 +216,15 @@ def _cancel_complex(graph: torch.fx.Graph) -> None:
             erase_if_unused(node)
 
 
-def split(module: GraphModule, frozen: Collection[Node], fused_random: bool) -> GraphModule:
+def split(module: GraphModule, frozen: Collection[Node], fused_random: bool, precision: str) -> GraphModule:
     """`frozen` are the inputs to bind as constants."""
     for node in module.graph.find_nodes(op="get_attr"):
         value = operator.attrgetter(node.target)(module)
         if not isinstance(value, GraphModule):
             node.meta.setdefault("val", value)
         elif any(getattr(user.target, "__name__", "") in _CONTROL_FLOW for user in node.users):
-            setattr(module, node.target, split(value, (), fused_random))
+            setattr(module, node.target, split(value, (), fused_random, precision))
     _cancel_complex(module.graph)
     if not fused_random:
         detach_draws(module.graph)
-    return GraphModule(module, _Splitter(module, frozen, fused_random).graph)
+    return GraphModule(module, _Splitter(module, frozen, fused_random, precision).graph)

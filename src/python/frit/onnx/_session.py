@@ -100,8 +100,8 @@ class InferenceSession:
         precision: str = "exact",
         **_others: Any,
     ) -> None:
-        if precision != "exact":
-            raise _core.Error(f"the precision must be 'exact', not {precision!r}")
+        _core.check_precision(precision)
+        self._precision = precision
         if isinstance(path_or_bytes, (bytes, bytearray, memoryview)):
             self._model = _core.OnnxModel.read(numpy.frombuffer(bytes(path_or_bytes), numpy.uint8))
         else:
@@ -191,7 +191,7 @@ class InferenceSession:
         key = (feeds, *[(argument.dtype, argument.ndim) for argument in arguments])
         fusion = self._fusions.get(key)
         if fusion is None:
-            fusion = self._compiler.get_or_compile(self._graph(feeds), arguments)
+            fusion = self._compiler.get_or_compile(self._graph(feeds), arguments, precision=self._precision)
             if len(self._fusions) >= _MAX_GRAPHS:
                 self._fusions.clear()
             self._fusions[key] = fusion
