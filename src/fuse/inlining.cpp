@@ -145,6 +145,7 @@ class Inliner {
     if (stage.kind != Stage::Kind::Compute) return "it is not elementwise";
     for (const Use& use : uses) {
       const Stage& root = *stages_[use.root];
+      if (root.contraction && !stage.strides.empty()) return "a contraction reads it in another layout";
       if (!fusing_ && root.origin != stage.origin && !isView(stage)) return "fusion is off";
       if (root.contraction && !(isView(stage) ? isStrided(stage, use) : isPrologue(stage, use, uses.size())))
         return "a contraction reads it";

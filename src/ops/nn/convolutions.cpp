@@ -14,6 +14,8 @@ namespace {
 
 /// With one input channel and fewer filters a group, there is no reuse for a GEMM to gain from.
 constexpr int64_t kMinGemmFilters = 8;
+/// The fewest consecutive elements that the CPU's GEMM reads in place.
+constexpr int64_t kMinGemmRun = 8;
 /// A weight that is a longer formula than this is not looked into.
 constexpr int kMaxWeightFormula = 12;
 
@@ -126,12 +128,14 @@ class Convolution {
   }
 
   StageRef forward() const {
+    const StageRef padded = paddedWithChannelsLast();
     const auto image = [&](const Indices& at, const Indices& tap) {
       Indices source = {at[0], channels_.group(at) * depth_ + tap[0]};
       for (size_t dim = 0; dim < windows_.size(); ++dim) {
-        source.push_back(windows_[dim].source(channels_.spatial(at, dim), tap[dim + 1]));
+        source.push_back(windows_[dim].source(channels_.spatial(at, dim), tap[dim + 1]) +
+                         (padded ? windows_[dim].padding : 0));
       }
-      return input_.loadOr(std::move(source), 0);
+      return padded ? padded.load(std::move(source)) : input_.loadOr(std::move(source), 0);
     };
     const auto filter = [&](const Indices& at, const Indices& tap) {
       return weight_.load(append(Indices{channels_.channel(at)}, tap));
@@ -167,6 +171,41 @@ class Convolution {
   Shape leadingSizes() const { return append(Shape{input_.size(0)}, channels_.shape()); }
   Shape resultShape() const {
     return append(Shape{input_.size(0), channels_.groups * channels_.members}, sizes_);
+  }
+
+  /// With its weights packed beforehand, the CPU's GEMM reads an image where it lies if the channels come
+  /// last. The tensors that follow keep this layout, up to those that the user sees.
+  bool prefersChannelsLast() const {
+    return isOnCpu_ && channels_.groups * channels_.members >= kMinGemmFilters && !isOverOneChannel() &&
+           isBound(*weight_);
+  }
+  bool isOverOneChannel() const { return depth_ == 1 && channels_.members < kMinGemmFilters; }
+
+  /// Strides for a shape that starts with the batch and so many dimensions of channels.
+  static Shape channelsLast(const Shape& shape, int64_t dimensions) {
+    Shape order = contiguousStrides(shape);
+    for (int64_t& stride : order) stride += dimensions;
+    for (int64_t dim = 1; dim <= dimensions; ++dim) order[dim] = dimensions + 1 - dim;
+    return denseStrides(shape, order);
+  }
+
+  /// A network's first layer has too few channels to be read a pixel at a time. With its padding written out,
+  /// a whole line of taps is consecutive. Null for other layers.
+  StageRef paddedWithChannelsLast() const {
+    const Window& across = windows_.back();
+    if (depth_ >= kMinGemmRun || depth_ * across.size < kMinGemmRun || channels_.groups > 1 ||
+        across.dilation > 1 || input_.numel() == 0 || !prefersChannelsLast()) {
+      return {};
+    }
+    Shape shape = {input_.size(0), depth_};
+    for (size_t dim = 0; dim < windows_.size(); ++dim)
+      shape.push_back((sizes_[dim] - 1) * windows_[dim].stride + windows_[dim].span());
+    Stage padded = *compute(shape, [&](Indices at) {
+      for (size_t dim = 0; dim < windows_.size(); ++dim) at[dim + 2].add(-windows_[dim].padding);
+      return input_.loadOr(std::move(at), 0);
+    });
+    padded.strides = channelsLast(shape, 1);
+    return StageRef(std::move(padded));
   }
 
   void divideChannels(int64_t groups, bool transposed) {
@@ -250,16 +289,8 @@ class Convolution {
   StageRef sumTaps(const Shape& shape, const Shape& taps, const ReduceBody& image,
                    const ReduceBody& filter) const {
     Stage sums = *contract(shape, taps, wide(), image, filter);
-    sums.window = depth_ == 1 && channels_.members < kMinGemmFilters;
-    // With its weights packed beforehand, the CPU's GEMM reads an image where it lies if the channels come
-    // last. The tensors that follow keep this layout, up to those that the user sees.
-    if (isOnCpu_ && !sums.window && channels_.groups * channels_.members >= kMinGemmFilters &&
-        isBound(*weight_)) {
-      Shape order = contiguousStrides(shape);
-      for (int64_t& stride : order) stride += 2;
-      for (size_t dim = 1; dim < leadingSizes().size(); ++dim) order[dim] = std::ssize(leadingSizes()) - dim;
-      sums.strides = denseStrides(shape, order);
-    }
+    sums.window = isOverOneChannel();
+    if (prefersChannelsLast()) sums.strides = channelsLast(shape, std::ssize(channels_.shape()));
     return StageRef(std::move(sums));
   }
 

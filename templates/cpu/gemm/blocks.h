@@ -11,8 +11,8 @@ constexpr int kTileRows = 6;
 constexpr int tileVectors(int registers) { return registers / 8; }
 /// The most products that are summed in order. Adding up such runs keeps the rounding error small.
 constexpr int kRunDepth = 256;
-/// The depth of a block on AMX.
-constexpr int kMaxTileDepth = kRunDepth;
+/// The depth of a block on AMX, at which 32 columns of the right matrix fit the first-level cache.
+constexpr int kMaxTileDepth = 192;
 
 /// A range of one index of a matrix. Element (i, j) lies at the sum of the offsets of i and of j.
 struct Positions {

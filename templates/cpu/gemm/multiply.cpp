@@ -7,12 +7,15 @@ using T = ${type};
 constexpr int W = kVectorBytes / sizeof(T), kVectors = ${vectors};
 using V = vec<T, W>;
 
+/// In bytes, what arrives while a line is on its way from the second-level cache, and from memory.
+constexpr int kAhead = 1024, kFarAhead = 4096;
+
 alignas(64) T padding[kRunDepth];
 
 /// One register tile.
 struct Work {
-  const T* rows[kTileRows];
-  unsigned guards[kTileRows];
+  const i64* offsets;
+  const unsigned* guards;
   const T* panel;
   i64 lineStride;
   T* sums;
@@ -31,8 +34,11 @@ template <int Rows, int Vectors>
     do {
       const T* rows[Rows];
 #pragma GCC unroll 8
-      for (int i = 0; i < Rows; ++i)
-        rows[i] = (work.guards[i] + run->guard) & b.outside ? padding : work.rows[i] + run->offset;
+      for (int i = 0; i < Rows; ++i) rows[i] = (const T*)b.left + run->offset + work.offsets[i];
+      if (b.outside) {
+#pragma GCC unroll 8
+        for (int i = 0; i < Rows; ++i) rows[i] = (work.guards[i] + run->guard) & b.outside ? padding : rows[i];
+      }
       const i64 last = run->length;
       i64 k = 0;
       do {
@@ -46,7 +52,12 @@ template <int Rows, int Vectors>
             for (int j = 0; j < Vectors; ++j) tile[i][j] = fma(left, load<V>(panel + j * W), tile[i][j]);
           }
           panel += lineStride;
-          if constexpr (kVectors * kVectorBytes <= 64) prefetch(panel + 1024 / sizeof(T));
+          if constexpr (Rows <= 2) {  // Then memory sets the pace, and the hardware stops fetching at each page.
+#pragma GCC unroll 4
+            for (int byte = 0; byte < Vectors * kVectorBytes; byte += 64) __builtin_prefetch((const char*)panel + kFarAhead + byte, 0, 2);
+          } else if constexpr (kVectors * kVectorBytes <= 64) {
+            prefetch((const char*)panel + kAhead);
+          }
         } while (++k != end);
       } while (k != last);
     } while (++run != b.runsEnd && !run->startsSum);
@@ -84,20 +95,26 @@ extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b
   const i64 each = b.lookahead->productsPerLine;
   const u32 otherLines = each > 0 ? min(b.columns, kWidth) * min<i64>(b.rows.count, kTileRows) * b.depth / each : 0;
   alignas(64) T edge[kTileRows * kWidth];
+  i64 lastOffsets[kTileRows];
+  unsigned lastGuards[kTileRows];
   Work work;
   work.span = max<i32>(u32(b.depth) / (rowLines + otherLines + 1), 8 / kVectors);
   for (i64 top = 0; top < b.rows.count; top += kTileRows) {
+    work.offsets = b.rows.offsets + top, work.guards = b.rows.guards + top;
+    if (top + kTileRows > b.rows.count) {  // The last row stands in for those that are missing.
+#pragma GCC unroll 1
+      for (int i = 0; i < kTileRows; ++i) {
+        const i64 row = min(top + i, b.rows.count - 1);
+        lastOffsets[i] = b.rows.offsets[row], lastGuards[i] = b.outside ? b.rows.guards[row] : 0;
+      }
+      work.offsets = lastOffsets, work.guards = lastGuards;
+    }
     // Rows are too short for the hardware to prefetch, so the tiles fetch the next ones.
     Strips next[kTileRows];
     work.nextRows = {next, next};
 #pragma GCC unroll 1
-    for (int i = 0; i < kTileRows; ++i) {
-      const i64 row = min(top + i, b.rows.count - 1), later = top + kTileRows + i;
-      work.rows[i] = (const T*)b.left + b.rows.offsets[row];
-      work.guards[i] = b.outside ? b.rows.guards[row] : 0;
-      if (b.fetchesRows && later < b.listedRows)
-        *work.nextRows.end++ = {(const char*)((const T*)b.left + b.rows.offsets[later] + b.runs->offset), 0, 1, rowBytes};
-    }
+    for (i64 row = top + kTileRows; b.fetchesRows && row < min(top + 2 * kTileRows, b.listedRows); ++row)
+      *work.nextRows.end++ = {(const char*)((const T*)b.left + b.rows.offsets[row] + b.runs->offset), 0, 1, rowBytes};
     for (i64 panel = 0; panel < panels; ++panel) {
       const i64 left = panel * kWidth;
       const i64 height = min<i64>(b.rows.count - top, kTileRows), width = min(b.columns - left, kWidth);

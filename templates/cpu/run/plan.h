@@ -43,6 +43,7 @@ inline void runStep(const Step& step, Context& c, Span tasks) {
 /// share of every step, so it tends to find what it needs in its own cache. A failed check ends the plan.
 inline void runSteps(const Step* steps, i64 count, Context& c, Team& team, i64 rank, i64 size) {
   i64 expected = 0;
+  c.rank = rank, c.size = size;
   for (i64 number = 0; number < count; ++number) {
     const Step& step = steps[number];
     const i64 sharers = step.parallel != 0 ? least(size, step.tasks.size()) : 1;

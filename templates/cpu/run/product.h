@@ -112,7 +112,7 @@ struct Gemm {
   /// Lists what a tile reads of the right matrix, in the block of the depth that starts at `step`.
   void listBlock(const Context& c, const Tile& tile, i64 step, FetchList& list) const {
     const Span steps = Span{0, depth}.piece(step, blockDepth);
-    if (streams || !right.isLarge || (keeps && tile.follows)) return;
+    if (streams || (tile.panels == nullptr ? !right.isLarge : rows == 1) || (keeps && tile.follows)) return;
     if (tile.panels == nullptr) return right.list(c, tile.matrix, tile.columns, steps, list);
     const Panels panels = core.panels(tile.panels, tile.columns.begin, columns, depth, step);
     const i64 line = least(core.panelWidth, panels.width) * core.elementBytes;
@@ -153,7 +153,8 @@ struct Gemm {
                        .runsEnd = listRuns(c, steps, runs, tables),
                        .depth = steps.size(),
                        .adds = steps.begin > 0,
-                       .fetchesRows = leftAt < 0 && left.isLarge && left.depth.digits.run == depth,
+                       .fetchesRows = leftAt < 0 && left.isLarge && left.depth.digits.run == depth &&
+                                      left.own.step != steps.size(),
                        .lookahead = &lookahead,
                        .scratch = c.scratch + core.scratchAt};
     // Only whole vectors can be read in place.
@@ -219,6 +220,10 @@ struct Product {
   Place panels;              ///< Of the right matrix, if they were prepared.
   i64 down = 1, across = 1;  ///< The tiles of one matrix.
   bool byRows = false;       ///< Tasks in a row share their rows, and not their columns.
+  /// The step that reads prepared panels next, if it comes soon, and its tasks. Memory would idle at the end
+  /// of this step and hold up the start of that one, so each thread fetches what it will need first.
+  List<Product> successor;
+  i64 successorTasks = 0;
 
   Gemm::Tile tileOf(const Context& c, i64 task, bool isFirst) const {
     const i64 matrix = task / (down * across), within = task % (down * across);
@@ -236,6 +241,11 @@ struct Product {
       const Gemm::Tile coming = task < tasks.end ? tileOf(c, task, false) : tile;
       FetchList next;
       if (task < tasks.end) gemm.listBlock(c, coming, 0, next);
+      if (task == tasks.end && successor.count > 0 && c.rank < successorTasks) {
+        const Product& later = *c.at(successor);
+        const i64 first = evenPart(successorTasks, 1, c.rank, least(c.size, successorTasks)).begin;
+        later.gemm.listBlock(c, later.tileOf(c, first, true), 0, next);
+      }
       gemm.computeTile(c, tile, next);
       tile = coming;
     }

@@ -59,7 +59,8 @@ struct Context {
   void* const* kernels;
   char* const* bases;  ///< Laid out as params.h says.
   char* scratch;
-  i64 failure = 0;  ///< 0, or one more than the number of a check of the plan that failed.
+  i64 rank = 0, size = 1;  ///< Its place in its team.
+  i64 failure = 0;         ///< 0, or one more than the number of a check of the plan that failed.
   i64 shortenedBands = 0;
 
   template <class T>

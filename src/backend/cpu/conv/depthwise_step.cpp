@@ -10,7 +10,9 @@ namespace frit::cpu {
 namespace {
 
 /// The sums that go to the epilogue at a time, which then finds them in the first-level cache.
-constexpr int64_t kSumBytes = 16 << 10;
+constexpr int64_t kSumBytes = 8 << 10;
+/// The lines of pixels that one line of results reads stay there for the next, too.
+constexpr int64_t kLineBytes = 48 << 10;
 /// The channels of a tile, in vectors. In place, many spare the epilogue short rows; a copy should stay
 /// small.
 constexpr int64_t kVectorsInPlace = 16;
@@ -32,7 +34,8 @@ void chooseTiles(run::Depthwise& step, int64_t images, bool inPlace, int64_t lan
   while (inPlace && (step.channels - 1) % step.group + 1 < lanes) step.group += lanes;
   const int64_t results = kCopiedResults / std::max({down.stride, across.stride, int64_t{1}});
   const int64_t lines = down.taps == 1 ? 1 : std::max(std::min(down.results, kCopiedLines), down.taps / 4);
-  const int64_t widest = inPlace ? 2 * kSumBytes / (step.group * bytes) : results / lines;
+  const int64_t widest =
+      inPlace ? kLineBytes / (step.group * bytes * (down.taps + 1) * across.stride) : results / lines;
   across.tile =
       std::min(across.results, evenPiece(across.results, std::max<int64_t>(widest, kDepthwiseRun), 1));
   const int64_t others =

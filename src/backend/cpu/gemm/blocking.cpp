@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 namespace frit::cpu {
 namespace {
@@ -33,6 +34,19 @@ constexpr int64_t kDotColumns = 4;
 constexpr double kMultiplyCycles = 0.5;
 constexpr double kTransposeCycles = 5;
 constexpr double kCopyCycles = 2;
+
+/// Reading an element for a tile takes as long as so many products with it, and splitting it for AMX as so
+/// many.
+constexpr int64_t kReadProducts = 8;
+constexpr int64_t kSplitProducts = 24;
+
+/// The longest of the parts that run::evenPart makes. The last has the most units, but its last unit may be
+/// short.
+int64_t longestPart(int64_t extent, int64_t unit, int64_t parts) {
+  const int64_t units = ceilDivide(extent, unit);
+  return std::max(run::evenPart(extent, unit, parts - 1, parts).size(),
+                  parts > 1 ? ceilDivide(units * (parts - 1) / parts, parts - 1) * unit : 0);
+}
 
 /// Roughly, the cycles that one product of the batch takes.
 double cyclesOf(const Product& product, const PlanWriter& writer) {
@@ -101,8 +115,7 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   const int64_t depth = product.count(product.depth);
   const int64_t bytes = core.elementBytes;
   const int lanes = writer.lanes(product.dtype);
-  Blocking blocking{.dots = !isOnTiles(core) && prefersDots(product, writer),
-                    .byRows = isPacked && rows >= columns};
+  Blocking blocking{.dots = !isOnTiles(core) && prefersDots(product, writer)};
 
   // With few rows the time goes into reading the right matrix, which is quickest in long lines.
   const bool flat = !isPacked && !isOnTiles(core) && rows <= 2 * kTileRows &&
@@ -120,29 +133,34 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   int64_t across = ceilDivide(columns, panels * core.panelWidth);
   int64_t down = ceilDivide(rows, std::min(kMaxSide, kTileBytes / bytes / ceilDivide(columns, across)));
   if (isOnTiles(core)) down = ceilDivide(rows, core.stripRows);
-  // Cut further, until every thread has the same share or the shares hardly differ.
-  while (true) {
-    blocking.rows = roundUp(ceilDivide(rows, down), core.rowUnit);
-    blocking.columns = roundUp(ceilDivide(columns, across), core.panelWidth);
-    blocking.keeps =
-        !blocking.dots && blocking.rows < rows && blocking.columns * depth * bytes <= keptBytes();
-    const int64_t shares = product.count(product.batch) * ceilDivide(rows, blocking.rows);
-    const int64_t tiles = shares * ceilDivide(columns, blocking.columns);
-    // Columns come in whole panels, so they may share out unevenly however many tiles there are.
-    const bool isEven =
-        tiles % threads == 0 && (shares % threads == 0 || columns % (threads * core.panelWidth) == 0 ||
-                                 columns >= kManyTiles * core.panelWidth || rows < columns);
-    if (isEven || tiles >= kManyTiles * threads) return blocking;
-    const bool cutsRows = tiles % threads == 0 || blocking.byRows ||
-                          blocking.rows > std::max(2 * blocking.columns, core.panelWidth);
-    if (blocking.rows > 2 * core.rowUnit && (cutsRows || blocking.columns == core.panelWidth)) {
-      ++down;
-    } else if (blocking.columns > core.panelWidth) {
-      ++across;
-    } else {
-      return blocking;
-    }
+  down = std::min(down, ceilDivide(rows, core.rowUnit));
+
+  // Cut further where that lets the busiest thread finish sooner.
+  const int64_t matrices = product.count(product.batch),
+                reading = isOnTiles(core) ? kSplitProducts : kReadProducts;
+  const auto timeOf = [&](int64_t rowParts, int64_t columnParts) {
+    const int64_t height = roundUp(longestPart(rows, core.rowUnit, rowParts), core.rowUnit);
+    const int64_t width = roundUp(longestPart(columns, core.panelWidth, columnParts), lanes);
+    return ceilDivide(matrices * rowParts * columnParts, threads) * (height + reading) * (width + reading);
+  };
+  std::tuple best{timeOf(down, across), down, across};
+  const int64_t more = matrices * down * across >= kManyTiles * threads ? 0 : threads - 1;
+  for (int64_t rowParts = down; rowParts <= std::min(down + more, ceilDivide(rows, core.rowUnit));
+       ++rowParts) {
+    for (int64_t parts = across; parts <= std::min(across + more, ceilDivide(columns, core.panelWidth));
+         ++parts)
+      best = std::min(best, {timeOf(rowParts, parts), rowParts, parts});
   }
+  blocking.down = std::get<1>(best);
+  blocking.across = std::get<2>(best);
+  blocking.rows = roundUp(longestPart(rows, core.rowUnit, blocking.down), core.rowUnit);
+  blocking.columns = roundUp(longestPart(columns, core.panelWidth, blocking.across), core.panelWidth);
+  blocking.keeps = !blocking.dots && blocking.down > 1 && blocking.columns * depth * bytes <= keptBytes();
+  // Threads that share out the rows each read their own part of the left matrix, and all of the right.
+  const bool columnsShareOut =
+      columns % (blocking.across * core.panelWidth) == 0 || columns >= kManyTiles * core.panelWidth;
+  blocking.byRows = isPacked && blocking.down % threads == 0 && (rows >= columns || !columnsShareOut);
+  return blocking;
 }
 
 }  // namespace frit::cpu

@@ -15,6 +15,8 @@ struct Blocking {
   bool streams = false;
   bool keeps = false;
   bool byRows = false;
+  int64_t down = 1;  ///< The tiles of one matrix.
+  int64_t across = 1;
   int64_t rows = 1;
   int64_t columns = 1;
   int64_t depth = 1;

@@ -17,7 +17,7 @@ constexpr int64_t kTileDepth = 32;
 constexpr double kFmaCycles = 1.0 / 28;
 constexpr double kPairCycles = 1.0 / 380;
 constexpr double kSplitCycles = 0.3;
-constexpr double kSumCycles = 0.15;
+constexpr double kSumCycles = 0.35;
 constexpr double kStartCycles = 500;
 
 /// How many bfloat16s it takes to hold each element of the factors.
@@ -68,7 +68,7 @@ void requestCore(run::Core& core, const Product& product, int64_t rows, bool dot
     const int planes = planesOf(product);
     core.multiply = gemmKernel("tiles.cpp", {{"planes", std::to_string(planes)}}, writer, "isa/amx.h");
     core.scratchAt =
-        writer.scratch((roundUp(rows, 2 * kTileSide) + 2 * kTileSide) * core.maxDepth * planes * 2);
+        writer.scratch((roundUp(rows, 2 * kTileSide) + 4 * kTileSide) * core.maxDepth * planes * 2);
   } else {
     core.multiply = gemmKernel(
         dots ? "dots.cpp" : "multiply.cpp",

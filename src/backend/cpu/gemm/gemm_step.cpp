@@ -10,6 +10,22 @@ namespace {
 constexpr int64_t kMinSums = 16;
 /// In a batch, each matrix must take longer to multiply than to set up.
 constexpr int64_t kMinProducts = 1024;
+/// After more steps, such as those of a squeeze and excitation, what was prefetched has left the cache.
+constexpr size_t kMaxStepsAhead = 5;
+
+/// Makes the latest step, a product, the successor of the product before it.
+void linkToPredecessor(StepList& plan) {
+  const run::Step& latest = plan.steps.back();
+  for (size_t back = 2; back <= std::min(plan.steps.size(), kMaxStepsAhead + 1); ++back) {
+    const run::Step& earlier = plan.steps.end()[-back];
+    if (earlier.kind != run::Step::Product) continue;
+    auto& product = reinterpret_cast<run::Product&>(plan.words[earlier.details]);
+    if (product.gemm.rows == 1) continue;  // It keeps memory busy itself.
+    product.successor = {latest.details, 1};
+    product.successorTasks = latest.parallel != 0 ? latest.tasks.size() : 1;
+    return;
+  }
+}
 
 }  // namespace
 
@@ -21,9 +37,9 @@ std::optional<Method> addGemmStep(Product product, PlanWriter& writer) {
     return {};
   orient(product, writer);
   const bool isPacked = isPackedOnce(product, writer.job.schedule) && !prefersDots(product, writer);
-  // A product with a vector reuses no element of the matrix, so loops run it at the speed of memory. It comes
-  // here only to share the panels of other sizes, which may be all that is resident of the weight.
-  if (left.axes.empty() && (!isPacked || writer.buffer(right.form).bytes() < kMinFetchedBytes)) return {};
+  // A product with a vector reuses no element of the matrix, so loops run it at the speed of memory. Ready
+  // panels spare it adding up lanes, though, and may be all that is resident of the weight.
+  if (left.axes.empty() && !isPacked) return {};
 
   const run::Core core =
       chooseCore(product, product.count(left.axes), depth, product.count(right.axes), writer);
@@ -33,9 +49,10 @@ std::optional<Method> addGemmStep(Product product, PlanWriter& writer) {
   run::Product step{.gemm = describeGemm(product, core, blocking, isPacked, writer),
                     .byRows = blocking.byRows};
   if (isPacked) step.panels = preparePanels(product, {.core = step.gemm.core}, true, writer);
-  step.down = ceilDivide(step.gemm.rows, blocking.rows);
-  step.across = ceilDivide(step.gemm.columns, blocking.columns);
+  step.down = blocking.down;
+  step.across = blocking.across;
   writer.addStep(run::Step::Product, step, {0, step.gemm.batches * step.down * step.across}, parallel);
+  if (isPacked && step.gemm.rows > 1) linkToPredecessor(writer.plan);
   return Method{blocking.dots     ? "gemm, dots"
                 : isOnTiles(core) ? "gemm, AMX"
                                   : "gemm",
