@@ -1,4 +1,4 @@
-// The example in docs/architecture.md.
+// The example in docs/contributing.md.
 #include <doctest/doctest.h>
 
 #include "ops/common/elementwise.h"
@@ -7,8 +7,8 @@
 
 namespace frit::test {
 
-TEST_CASE("an op is added as the architecture page says") {
-  checkExamples("docs/architecture.md", "tests/te/architecture_test.cpp");
+TEST_CASE("an op is added as the page for contributors says") {
+  checkExamples("docs/contributing.md", "tests/te/contributing_test.cpp");
   extendRegistry([](Registrar& registrar) {
     addElementwise(registrar, "aten::softsign(Tensor self)", Takes::AsFloats,
                    [](const Elements& x) { return x[0] / (1 + abs(x[0])); });
