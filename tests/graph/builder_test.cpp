@@ -118,7 +118,10 @@ TEST_CASE("bind finds an input by its name or its stem") {
   CHECK(messageOf([&] { boundTo("z", tensor); }) == "Graph::bind: the graph has no input 'z'");
   CHECK(messageOf([&] { boundTo("n", tensor); }) == "Graph::bind: the input n has type int, not Tensor");
 
-  CHECK(sameGraph(boundTo("y", tensor), boundTo("y", Tensor(tensor))));
+  // Each bind is a new weight, since the memory may hold other values by then. A graph's copies share it.
+  const Graph bound = boundTo("y", tensor);
+  CHECK(sameGraph(bound, Graph(bound)));
+  CHECK(!sameGraph(bound, boundTo("y", tensor)));
   CHECK(!sameGraph(boundTo("y", tensor), original));
   CHECK(!sameGraph(boundTo("y", tensor), boundTo("x", tensor)));
   CHECK(!sameGraph(boundTo("y", tensor), boundTo("y", emptyHost({2}, DType::Float32))));
