@@ -31,6 +31,11 @@ struct Amx {
   }
 
   template <int Tile>
+  FRIT_INLINE static void loadRows(const void* from, i64 stride) {
+    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "n"(Tile) : "memory");
+  }
+
+  template <int Tile>
   FRIT_INLINE static void store(void* to, i64 stride) {
     asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(stride), "n"(Tile) : "memory");
   }
@@ -39,6 +44,12 @@ struct Amx {
   template <int Sums, int Left, int Right>
   FRIT_INLINE static void addPairs() {
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"n"(Sums), "n"(Left), "n"(Right));
+  }
+
+  /// The same for integer sums, and four unsigned bytes of Left with four signed ones of Right.
+  template <int Sums, int Left, int Right>
+  FRIT_INLINE static void addQuads() {
+    asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"n"(Sums), "n"(Left), "n"(Right));
   }
 
   /// In each lane, the upper half of `low` and then that of `high`: a pair of bfloat16s, by truncation.

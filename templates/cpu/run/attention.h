@@ -23,6 +23,7 @@ class BandProduct {
     for (i64 left = 0; left < columns.end; left += gemm_.tileColumns) {
       Gemm::Tile tile = tileOf(band, columns.piece(left, gemm_.tileColumns));
       tile.depthEnd = depth;
+      tile.continues = left > 0;
       FetchList next;
       gemm_.computeTile(c_, tile, next);
     }
@@ -31,11 +32,22 @@ class BandProduct {
   /// Whether the band's right matrix is finite. It must be packed in panels.
   bool isFinite(Span band) {
     pack(band);
-    if (finite_ < 0) finite_ = gemm_.core.elementBytes == 4 ? allFinite<float>() : allFinite<double>();
+    if (finite_ < 0)
+      finite_ = gemm_.core.narrow              ? pairsAreFinite()
+                : gemm_.core.elementBytes == 4 ? allFinite<float>()
+                                               : allFinite<double>();
     return finite_ != 0;
   }
 
  private:
+  bool pairsAreFinite() const {
+    constexpr unsigned short kExponent = 0x7f80;
+    int all = 1;
+    for (i64 k = 0; k < gemm_.panelBytes() / 2; ++k)
+      all &= (reinterpret_cast<const unsigned short*>(panels_)[k] & kExponent) != kExponent;
+    return all != 0;
+  }
+
   template <class T>
   bool allFinite() const {
     const i64 count = padTo(gemm_.columns, gemm_.core.lanes) * gemm_.depth;

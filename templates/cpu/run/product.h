@@ -1,5 +1,5 @@
 // Computes tiles of a matrix product, and runs its epilogue on each while it is in the cache.
-// needs: run/matrix.h
+// needs: run/narrow.h
 
 namespace frit::run {
 
@@ -13,6 +13,15 @@ struct Core {
   i64 elementBytes = 0;  ///< Of sums and panels.
   i64 depthUnit = 1, maxDepth = kMaxPositions;  ///< Of a block.
   i64 scratchAt = 0;
+  Narrow narrow;  ///< If it is set, it multiplies instead, and the panels are its bands.
+
+  i64 columnBytes(i64 depth) const {
+    return (narrow ? linesOfBand(narrow.encoding, depth) : depth) * elementBytes;
+  }
+  /// Tiles start at multiples of this.
+  i64 columnUnit() const {
+    return narrow.onTiles != 0 || (narrow && panelWidth > 2 * lanes) ? 2 * lanes : panelWidth;
+  }
 
   /// The panels from that of `column` on, among those of a matrix with so many columns.
   Panels panels(const char* start, i64 column, i64 columns, i64 depth, i64 firstStep) const {
@@ -21,6 +30,13 @@ struct Core {
   }
 
   void pack(Context& c, const Matrix& matrix, i64 number, Span columns, Span steps, char* to) const {
+    for (i64 first = columns.begin; narrow && first < columns.end; first += panelWidth) {
+      const Span part = columns.piece(first, panelWidth);
+      const i64 width = padTo(part.size(), lanes);
+      matrix.packLines(c, number, part, steps, c.scratch + narrow.plainAt, width);
+      narrow.encodePanel(c, width, steps.size(), to + (first - columns.begin) * columnBytes(steps.size()));
+    }
+    if (narrow) return;
     const i64 rest = padTo(columns.size(), lanes) % panelWidth;
     const i64 split = rest > 0 ? columns.begin + columns.size() / panelWidth * panelWidth : columns.end;
     matrix.packLines(c, number, {columns.begin, split}, steps, to, panelWidth, steps.size() * panelWidth);
@@ -40,9 +56,7 @@ struct Preparation {
   i64 channelStep = 0, downStep = 0, acrossStep = 0;  ///< Of the depth, for that.
   i64 plainAt = 0;
 
-  i64 columnBytes() const {
-    return (transform < 0 ? depth : depth / 9 * kWinogradMatrices) * core.elementBytes;
-  }
+  i64 columnBytes() const { return core.columnBytes(transform < 0 ? depth : depth / 9 * kWinogradMatrices); }
   /// For one matrix of the batch.
   i64 bytes() const { return padTo(columns, core.lanes) * columnBytes(); }
 
@@ -102,15 +116,21 @@ struct Gemm {
     const char* panels = nullptr;  ///< Null, or those of the whole right matrix.
     bool follows = false;          ///< This thread's last tile had the same matrix and columns.
     i64 depthEnd = __INT64_MAX__;  ///< The products from here on are left out.
+    bool continues = false;        ///< This thread's last tile had the same matrix and rows.
   };
 
   // The odd vector keeps rows in different cache sets.
   i64 rowStride() const { return blockDepth + core.lanes; }
   i64 sumStride() const { return tileColumns + core.lanes; }
-  i64 panelBytes() const { return padTo(columns, core.lanes) * depth * core.elementBytes; }
+  i64 panelBytes() const { return padTo(columns, core.lanes) * core.columnBytes(depth); }
 
   /// Lists what a tile reads of the right matrix, in the block of the depth that starts at `step`.
   void listBlock(const Context& c, const Tile& tile, i64 step, FetchList& list) const {
+    if (core.narrow) {  // A narrow core fetches all but its first two bands itself.
+      const i64 bytes = core.columnBytes(depth);
+      if (!tile.continues) list.add({tile.panels + tile.columns.begin * bytes, 0, 1, 2 * core.lanes * bytes});
+      return;
+    }
     const Span steps = Span{0, depth}.piece(step, blockDepth);
     if (streams || (tile.panels == nullptr ? !right.isLarge : rows == 1) || (keeps && tile.follows)) return;
     if (tile.panels == nullptr) return right.list(c, tile.matrix, tile.columns, steps, list);
@@ -123,6 +143,7 @@ struct Gemm {
   /// Prefetches `next` towards its end.
   void computeTile(Context& c, const Tile& tile, FetchList& next) const {
     const Span all{0, least(depth, tile.depthEnd)};
+    if (core.narrow) return computeNarrowTile(c, tile, all.end, next);
     for (Span steps = all.piece(0, blockDepth); steps.size() > 0; steps = all.piece(steps.end, blockDepth)) {
       FetchList following;
       const bool ends = steps.end == all.end;
@@ -132,6 +153,19 @@ struct Gemm {
           (ends ? next : following).spread(tile.rows.size() * tile.columns.size() * steps.size());
       multiplyBlock(c, tile, steps, ends, lookahead);
     }
+  }
+
+  void computeNarrowTile(Context& c, const Tile& tile, i64 steps, FetchList& next) const {
+    const Narrow& narrow = core.narrow;
+    if (!tile.continues) narrow.encodeRows(c, left, tile.matrix, tile.rows, steps);
+    epilogue.list(c, tile.matrix, tile.rows, tile.columns, next);
+    Lookahead lookahead = next.spread(tile.rows.size() * tile.columns.size() * steps);
+    const i64 bytes = core.columnBytes(depth);
+    c.kernel<NarrowFunction>(narrow.multiply)({narrow.encoded(c), tile.panels + tile.columns.begin * bytes,
+                                               core.lanes * bytes, tile.columns.size(),
+                                               reinterpret_cast<float*>(c.scratch + sumsAt), sumStride(),
+                                               &lookahead, c.scratch + narrow.scratchAt});
+    epilogue.run(c, tile.matrix, tile.rows, tile.columns, c.scratch + sumsAt, sumStride());
   }
 
   /// The right matrix for one block: where it lies, or else packed for the occasion.
@@ -229,10 +263,13 @@ struct Product {
     const i64 matrix = task / (down * across), within = task % (down * across);
     const i64 row = byRows ? within / across : within % down,
               column = byRows ? within % across : within / down;
-    return {matrix, evenPart(gemm.rows, gemm.core.rowUnit, row, down),
-            evenPart(gemm.columns, gemm.core.panelWidth, column, across),
+    return {matrix,
+            evenPart(gemm.rows, gemm.core.rowUnit, row, down),
+            evenPart(gemm.columns, gemm.core.columnUnit(), column, across),
             panels ? c.at(panels) + matrix * gemm.panelBytes() : nullptr,
-            !isFirst && row > 0 && (!byRows || across == 1)};
+            !isFirst && row > 0 && (!byRows || across == 1),
+            gemm.depth,
+            !isFirst && column > 0 && byRows};
   }
 
   void run(Context& c, Span tasks) const {

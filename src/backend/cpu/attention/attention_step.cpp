@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/cpu/gemm/gemm.h"
+#include "backend/cpu/gemm/narrow.h"
 #include "contraction/masking.h"
 
 namespace frit::cpu {
@@ -38,6 +39,8 @@ Method addAttentionStep(std::span<const FusedKernel, 3> kernels, PlanWriter& wri
                       .keys = rows.extents.back(),
                       .baseCount = kFirstArgumentBase + std::ssize(writer.job.arguments)};
   const auto coreOf = [&](const Product& product) {
+    const std::optional<run::Core> narrow = chooseNarrowCore(product, step.queries, writer);
+    if (narrow && narrow->narrow.encoding == Encoding::Pairs) return *narrow;
     return chooseCore(product, step.queries, product.count(product.depth),
                       product.count(product.factors[1].axes), writer);
   };
@@ -69,7 +72,7 @@ Method addAttentionStep(std::span<const FusedKernel, 3> kernels, PlanWriter& wri
   writer.addStep(run::Step::Attention, step,
                  {0, rows.parallelSize() / step.queries * ceilDivide(step.queries, step.bandRows)},
                  numel(attention.scores.extents) + numel(attention.values.extents) >= kMinParallelProducts);
-  return {"attention", nullptr, "cpu::attention"};
+  return {cores[0].narrow || cores[1].narrow ? "attention, bf16" : "attention", nullptr, "cpu::attention"};
 }
 
 }  // namespace frit::cpu

@@ -3,6 +3,7 @@
 #include "backend/cpu/conv/steps.h"
 #include "backend/cpu/gemm/blocking.h"
 #include "backend/cpu/gemm/gemm_step.h"
+#include "backend/cpu/gemm/narrow.h"
 #include "backend/cpu/loops/loop_step.h"
 
 namespace frit::cpu {
@@ -56,6 +57,7 @@ std::optional<Method> addConvolutionSteps(const FusedKernel& kernel, const Produ
       return Method{"depthwise", reason, "cpu::depthwise"};
     }
     if (suitsWinograd(*convolution)) {
+      if (const std::optional<Method> method = addNarrowSteps(product, writer)) return method;
       addWinogradSteps(*convolution, writer);
       return Method{"winograd", "it is 3 by 3 with a stride of 1, and has many channels and pixels",
                     "cpu::winograd"};

@@ -28,12 +28,6 @@ int planesOf(const Product& product) {
   return isNarrow(product.factors[0]) && isNarrow(product.factors[1]) ? 1 : 3;
 }
 
-bool hasTiles(const HostTarget& target) {
-  if (target.isa != "avx512" || !(target.has("__AMX_BF16__") || target.has("__AMXBF16__"))) return false;
-  static const bool isPermitted = permitTiles();
-  return isPermitted;
-}
-
 bool tilesPay(const Product& product, int64_t rows, int64_t depth, int64_t columns) {
   const int planes = planesOf(product);
   const auto sums = static_cast<double>(roundUp(rows, kTileSide) * roundUp(columns, kTileSide));
@@ -45,6 +39,12 @@ bool tilesPay(const Product& product, int64_t rows, int64_t depth, int64_t colum
 }
 
 }  // namespace
+
+bool hasTiles(const HostTarget& target) {
+  if (target.isa != "avx512" || !(target.has("__AMX_BF16__") || target.has("__AMXBF16__"))) return false;
+  static const bool isPermitted = permitTiles();
+  return isPermitted;
+}
 
 run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_t columns,
                      const PlanWriter& writer) {
@@ -66,7 +66,7 @@ run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_
 void requestCore(run::Core& core, const Product& product, int64_t rows, bool dots, PlanWriter& writer) {
   if (isOnTiles(core)) {
     const int planes = planesOf(product);
-    core.multiply = gemmKernel("tiles.cpp", {{"planes", std::to_string(planes)}}, writer, "isa/amx.h");
+    core.multiply = gemmKernel("tiles.cpp", {{"planes", std::to_string(planes)}}, writer, {"isa/amx.h"});
     core.scratchAt =
         writer.scratch((roundUp(rows, 2 * kTileSide) + 4 * kTileSide) * core.maxDepth * planes * 2);
   } else {

@@ -5,6 +5,9 @@
 
 namespace frit::cpu {
 
+/// Whether AMX may be used.
+bool hasTiles(const HostTarget& target);
+
 /// The core for products of so many rows, depth and columns. It has no kernel until `requestCore`.
 run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_t columns,
                      const PlanWriter& writer);

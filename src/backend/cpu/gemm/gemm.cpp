@@ -1,5 +1,7 @@
 #include "backend/cpu/gemm/gemm.h"
 
+#include "backend/cpu/gemm/narrow.h"
+
 namespace frit::cpu {
 namespace {
 
@@ -12,6 +14,7 @@ Digest recipeOf(const Product& product, const run::Preparation& how, const Sched
   std::vector<int64_t> words{static_cast<int64_t>(product.dtype),
                              how.core.panelWidth,
                              how.core.lanes,
+                             static_cast<int64_t>(how.core.narrow.encoding),
                              how.columnBytes(),
                              how.channelStep,
                              how.downStep};
@@ -51,6 +54,7 @@ run::Place preparePanels(const Product& product, run::Preparation how, bool once
     const int64_t panelBytes = how.core.panelWidth * how.core.elementBytes;
     how.target = target;
     how.matrix = describeMatrix(product, right, Packs::Lines, writer);
+    if (how.core.narrow) how.core.narrow.plainAt = writer.scratch(how.depth * panelBytes);
     if (how.transform >= 0) how.plainAt = writer.scratch(how.depth * panelBytes);
     writer.addStep(run::Step::Preparation, how, {0, matrices * ceilDivide(how.columns, how.core.panelWidth)},
                    matrices * how.columns * how.depth >= kMinParallelPacking);
@@ -65,6 +69,8 @@ run::Place preparePanels(const Product& product, run::Preparation how, bool once
 
 run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& blocking, bool isPacked,
                        PlanWriter& writer) {
+  if (core.narrow)
+    return describeNarrowGemm(product, core, blocking.rows, blocking.columns, isPacked, writer);
   const auto& [left, right] = product.factors;
   requestCore(core, product, std::min(core.stripRows, blocking.rows), blocking.dots, writer);
   const bool packsLeft = runInPlace(product, left) == 0;

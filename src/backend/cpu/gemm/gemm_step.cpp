@@ -1,6 +1,7 @@
 #include "backend/cpu/gemm/gemm_step.h"
 
 #include "backend/cpu/gemm/gemm.h"
+#include "backend/cpu/gemm/narrow.h"
 #include "backend/cpu/threads.h"
 
 namespace frit::cpu {
@@ -13,7 +14,8 @@ constexpr int64_t kMinProducts = 1024;
 /// After more steps, such as those of a squeeze and excitation, what was prefetched has left the cache.
 constexpr size_t kMaxStepsAhead = 5;
 
-/// Makes the latest step, a product, the successor of the product before it.
+}  // namespace
+
 void linkToPredecessor(StepList& plan) {
   const run::Step& latest = plan.steps.back();
   for (size_t back = 2; back <= std::min(plan.steps.size(), kMaxStepsAhead + 1); ++back) {
@@ -27,14 +29,13 @@ void linkToPredecessor(StepList& plan) {
   }
 }
 
-}  // namespace
-
 std::optional<Method> addGemmStep(Product product, PlanWriter& writer) {
   const auto& [left, right] = product.factors;
   const int64_t sums = product.count(left.axes) * product.count(right.axes),
                 depth = product.count(product.depth);
   if (!guardsFit(product) || sums < kMinSums || (!product.batch.empty() && sums * depth < kMinProducts))
     return {};
+  if (const std::optional<Method> method = addNarrowSteps(product, writer)) return method;
   orient(product, writer);
   const bool isPacked = isPackedOnce(product, writer.job.schedule) && !prefersDots(product, writer);
   // A product with a vector reuses no element of the matrix, so loops run it at the speed of memory. Ready

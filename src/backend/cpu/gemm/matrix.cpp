@@ -65,14 +65,16 @@ bool isConstant(const Factor& factor, const Schedule& schedule) {
 }
 
 int64_t gemmKernel(const char* file, std::vector<std::pair<std::string_view, std::string>> holes,
-                   PlanWriter& writer, const char* isa) {
+                   PlanWriter& writer, std::vector<const char*> preludes) {
   std::string key = file;
   for (const auto& [name, text] : holes) key += " " + text;
-  return writer.kernel(digestOf(key), [file, isa, holes = std::move(holes)] {
-    KernelSource source{.text = fillTemplate(fmt::format("cpu/gemm/{}", file), holes)};
+  return writer.kernel(digestOf(key), [file, preludes = std::move(preludes), holes = std::move(holes)] {
+    KernelSource source{
+        .text = fillTemplate(fmt::format("cpu/{}{}", std::strchr(file, '/') != nullptr ? "" : "gemm/", file),
+                             holes)};
     for (const char* prelude : {"loops.h", "strided.h", "gemm/blocks.h"})
       addPrelude("cpu", prelude, source.preludes);
-    if (isa != nullptr) addPrelude("cpu", isa, source.preludes);
+    for (const char* prelude : preludes) addPrelude("cpu", prelude, source.preludes);
     return source;
   });
 }

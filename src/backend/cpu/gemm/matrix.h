@@ -31,8 +31,8 @@ enum class Packs : uint8_t { Nothing, Rows, Lines };
 
 run::Matrix describeMatrix(const Product& product, const Factor& factor, Packs packs, PlanWriter& writer);
 
-/// Asks for a kernel of templates/cpu/gemm, which may need the file of a special instruction set.
+/// Asks for a kernel of templates/cpu/gemm, or of a folder that `file` names, with any preludes of its own.
 int64_t gemmKernel(const char* file, std::vector<std::pair<std::string_view, std::string>> holes,
-                   PlanWriter& writer, const char* isa = nullptr);
+                   PlanWriter& writer, std::vector<const char*> preludes = {});
 
 }  // namespace frit::cpu

@@ -1,0 +1,238 @@
+#include "backend/cpu/gemm/narrow.h"
+
+#include <algorithm>
+
+#include "backend/cpu/gemm/gemm.h"
+#include "backend/cpu/gemm/gemm_step.h"
+#include "backend/cpu/threads.h"
+#include "contraction/convolution.h"
+
+namespace frit::cpu {
+namespace {
+
+/// With so few rows, vectors keep up with memory. AMX would fill its tiles with nothing.
+constexpr int64_t kStreamingRows = 2;
+/// Without instructions for narrow numbers, they pay only while memory is the limit.
+constexpr int64_t kPlainRows = 6;
+/// Smaller matrices would be mostly padding, and smaller products mostly set-up.
+constexpr int64_t kMinNarrowSide = 16;
+constexpr int64_t kMinNarrowProducts = 1 << 14;
+/// Weights that are not constant are rounded on every call, which takes so many rows to repay.
+constexpr int64_t kMinRowsToRound = 16;
+/// Bytes fill a unit from this depth on. Up to the other, their sums fit 32 bits, and a column's fits a
+/// float.
+constexpr int64_t kMinByteDepth = 64;
+constexpr int64_t kMaxByteDepth = 1 << 15;
+/// The rows of a tile, and its sums, share the second-level cache with the weights that pass through.
+constexpr int64_t kMaxNarrowRows = 256;
+constexpr int64_t kNarrowSums = 1 << 14;
+
+struct EncodingNames {
+  const char* hole;
+  const char* onVectors;
+  const char* onTiles;
+};
+
+const EncodingNames& namesOf(Encoding encoding) {
+  static constexpr std::array<EncodingNames, 4> kNames{
+      {{"Pairs", "gemm, bf16", "gemm, bf16, AMX"},
+       {"Bytes", "gemm, int8", "gemm, int8, AMX"},
+       {"Nibbles", "gemm, int4", "gemm, int4, AMX"},
+       {"Integers", "gemm, integers", "gemm, integers, AMX"}}};
+  return kNames.at(static_cast<size_t>(encoding) - 1);
+}
+
+/// The byte that an instruction widens to a float, or null.
+const Instruction* widenedByte(const Kernel& code, ValueNumber value) {
+  if (code[value].op != Op::Cast) return nullptr;
+  const Instruction& byte = code[code[value].operands[0]];
+  if (byte.dtype == DType::Int8 || byte.dtype == DType::UInt8) return &byte;
+  return byte.dtype == DType::Int32 ? widenedByte(code, code[value].operands[0]) : nullptr;
+}
+
+/// Whether the value is the same at each step of the depth.
+bool isLevel(const Product& product, const FusedKernel& formula, ValueNumber value) {
+  return std::ranges::none_of(dependencies(formula.code, {value}, std::vector<bool>(formula.code.size())),
+                              [&](ValueNumber each) {
+                                const Instruction& used = formula.code[each];
+                                return used.hasForm() && std::ranges::any_of(product.depth, [&](int axis) {
+                                         return formula.forms[used.slot].strides[axis] != 0;
+                                       });
+                              });
+}
+
+/// Whether it is a byte, less a zero point of the same type that holds for the whole depth.
+bool isCentredByte(const Product& product, const Factor& factor) {
+  if (!factor.prologue) return false;
+  const Kernel& code = factor.prologue->code;
+  const ValueNumber value = code.back().operands[2];
+  if (code[value].op != Op::Sub) return widenedByte(code, value) != nullptr;
+  const Instruction* byte = widenedByte(code, code[value].operands[0]);
+  const Instruction* zero = widenedByte(code, code[value].operands[1]);
+  return byte != nullptr && zero != nullptr && byte->dtype == zero->dtype &&
+         isLevel(product, *factor.prologue, code[value].operands[1]);
+}
+
+bool holdsBf16(const Factor& factor) {
+  if (!factor.prologue) return factor.dtype == DType::BFloat16;
+  const Kernel& code = factor.prologue->code;
+  const Instruction& value = code[code.back().operands[2]];
+  return value.op == Op::Cast && code[value.operands[0]].dtype == DType::BFloat16;
+}
+
+/// A convolution with one tap has the shape of a matrix product, so only the op that it came from tells.
+bool isFromConvolution(const Product& product, const BackendJob& job) {
+  const FusedKernel& epilogue = product.epilogue;
+  return hasWindows(product) || std::ranges::any_of(epilogue.code, [&](const Instruction& each) {
+           if (each.op != Op::Load || each.slot + 1 != std::ssize(epilogue.forms) || each.origin < 0)
+             return false;
+           const std::string& op = job.origins[each.origin].op;
+           return op.find("conv") != std::string::npos || op.find("Conv") != std::string::npos;
+         });
+}
+
+Encoding permittedEncoding(const Product& product, const PlanWriter& writer) {
+  const auto& [left, right] = product.factors;
+  const Precision precision = writer.job.precision;
+  const int64_t depth = product.count(product.depth);
+  const bool fitsBytes = depth >= kMinByteDepth && depth <= kMaxByteDepth;
+  if (isCentredByte(product, left) && isCentredByte(product, right))
+    return depth <= kMaxByteDepth ? Encoding::Integers : Encoding::None;
+  // Weights that came as integers are not quantized again.
+  const bool isQuantized = !isFloating(right.dtype);
+  const bool isConvolution = isFromConvolution(product, writer.job);
+  if (precision >= Precision::Int8 && fitsBytes && !isQuantized && !isConvolution &&
+      isConstant(right, writer.job.schedule))
+    return precision == Precision::Int8 ? Encoding::Bytes : Encoding::Nibbles;
+  return precision >= Precision::Bf16 || (holdsBf16(left) && holdsBf16(right)) ? Encoding::Pairs
+                                                                               : Encoding::None;
+}
+
+/// Puts constant weights on the right. False if the other factor's rows are too slow to gather.
+bool orientNarrow(Product& product, const PlanWriter& writer) {
+  auto& [left, right] = product.factors;
+  const Schedule& schedule = writer.job.schedule;
+  if (isConstant(left, schedule) == isConstant(right, schedule)) orient(product, writer);
+  if (isConstant(left, schedule) && !isConstant(right, schedule)) std::swap(left, right);
+  const PackMethod method = packMethod(product, left, true, writer.lanes(product.dtype));
+  return left.prologue || method == PackMethod::Transposed ||
+         (method == PackMethod::Consecutive &&
+          Runs(product, left.form, product.depth).length >= run::kMinRun);
+}
+
+/// Threads that share out the rows each read all the weights, and otherwise each encodes all the rows.
+void cutTiles(run::Product& step, const Product& product, const run::Core& core, int threads) {
+  const int64_t rows = product.count(product.factors[0].axes),
+                columns = product.count(product.factors[1].axes);
+  const int64_t depth = product.count(product.depth), matrices = product.count(product.batch);
+  const int64_t rowBytes = unitsOf(core.narrow.encoding, depth) * kUnitWords * core.elementBytes;
+  const int64_t height = std::clamp<int64_t>(keptBytes() / rowBytes / (2 * kUnitRows) * 2 * kUnitRows,
+                                             2 * kUnitRows, kMaxNarrowRows);
+  step.down = ceilDivide(rows, height);
+  const bool sharesRows =
+      rows * depth * core.elementBytes >= columns * core.columnBytes(depth) || step.down >= threads;
+  while (sharesRows && matrices * step.down % threads != 0 && step.down < ceilDivide(rows, core.rowUnit))
+    ++step.down;
+  const int64_t width =
+      roundUp(kNarrowSums / roundUp(ceilDivide(rows, step.down), core.rowUnit), core.columnUnit());
+  step.across = ceilDivide(columns, width);
+  while (matrices * step.down * step.across % threads != 0 &&
+         step.across < ceilDivide(columns, core.columnUnit()))
+    ++step.across;
+}
+
+}  // namespace
+
+std::optional<run::Core> chooseNarrowCore(const Product& product, int64_t rows, const PlanWriter& writer) {
+  const Factor& right = product.factors[1];
+  const int64_t depth = product.count(product.depth), columns = product.count(right.axes);
+  if (product.dtype != DType::Float32 || std::min(depth, columns) < kMinNarrowSide ||
+      rows * depth * columns < kMinNarrowProducts)
+    return {};
+  const Encoding encoding = permittedEncoding(product, writer);
+  const bool isWeight = isConstant(right, writer.job.schedule);
+  if (encoding == Encoding::None || (!isWeight && rows < kMinRowsToRound)) return {};
+  const bool onTiles = rows > kStreamingRows && hasTiles(writer.target);
+  const bool hasPairs = writer.target.has("__AVX512BF16__") && !writer.target.has("__AMX_BF16__") &&
+                        !writer.target.has("__AMXBF16__");
+  if (encoding == Encoding::Pairs && !onTiles && !hasPairs && rows > kPlainRows) return {};
+  const int64_t lanes = writer.lanes(product.dtype);
+  return run::Core{.lanes = lanes,
+                   .panelWidth = tileVectors(writer.target.vectorRegisters) * lanes,
+                   .rowUnit = onTiles ? kUnitRows : kTileRows,
+                   .stripRows = kMaxNarrowRows,
+                   .elementBytes = elementSize(product.dtype),
+                   .depthUnit = stepsOfUnit(encoding),
+                   .narrow = {.encoding = encoding, .onTiles = onTiles ? 1 : 0}};
+}
+
+run::Gemm describeNarrowGemm(const Product& product, run::Core core, int64_t rows, int64_t columns,
+                             bool isPacked, PlanWriter& writer) {
+  const auto& [left, right] = product.factors;
+  const int64_t depth = product.count(product.depth), run = runInPlace(product, left);
+  const bool packsLeft = run == 0 || depth / run > run::kMaxNarrowRuns;
+  run::Narrow& narrow = core.narrow;
+  const std::string encoding = namesOf(narrow.encoding).hole;
+  narrow.encode = gemmKernel("narrow/encode.cpp", {{"encoding", encoding}}, writer, {"narrow/bands.h"});
+  narrow.multiply =
+      narrow.onTiles != 0
+          ? gemmKernel("narrow/tiles.cpp", {{"encoding", encoding}}, writer, {"narrow/bands.h", "isa/amx.h"})
+          : gemmKernel("narrow/vectors.cpp",
+                       {{"encoding", encoding}, {"vectors", std::to_string(core.panelWidth / core.lanes)}},
+                       writer, {"narrow/bands.h"});
+
+  const int64_t encodedRows = roundUp(narrow.encoding == Encoding::Pairs ? rows : 2 * rows, kUnitRows);
+  const int64_t words = unitsOf(narrow.encoding, depth) * kUnitWords, bytes = core.elementBytes;
+  if (!isPacked) narrow.plainAt = writer.scratch(depth * core.panelWidth * bytes);
+  if (packsLeft) narrow.packedAt = writer.scratch(kUnitRows * run::Narrow::packedStride(depth) * bytes);
+  narrow.roomAt = writer.scratch((depth + core.depthUnit) * bytes);
+  narrow.rowsAt = writer.scratch(sizeof(EncodedRows));
+  narrow.tilesAt = writer.scratch(encodedRows * words * bytes);
+  narrow.scalesAt = writer.scratch(encodedRows * sizeof(RowScale));
+  // For decoded nibbles, and on AMX for the sums of bytes.
+  narrow.scratchAt = writer.scratch(narrow.onTiles != 0
+                                        ? (kMaxBlockUnits * kUnitWords + encodedRows) * 2 * core.lanes * bytes
+                                    : narrow.encoding == Encoding::Nibbles
+                                        ? (linesOfHeader(narrow.encoding) + words) * core.panelWidth * bytes
+                                        : 0);
+
+  run::Gemm gemm{.core = core,
+                 .left = describeMatrix(product, left, packsLeft ? Packs::Rows : Packs::Nothing, writer),
+                 .right = isPacked ? run::Matrix{} : describeMatrix(product, right, Packs::Lines, writer),
+                 .batches = product.count(product.batch),
+                 .rows = product.count(left.axes),
+                 .columns = product.count(right.axes),
+                 .depth = depth,
+                 .tileRows = rows,
+                 .tileColumns = columns,
+                 .blockDepth = depth};
+  gemm.epilogue = describeEpilogue(product, rows, columns, gemm.sumStride(), writer);
+  gemm.sumsAt = writer.scratch(roundUp(rows, kUnitRows) * gemm.sumStride() * bytes);
+  return gemm;
+}
+
+std::optional<Method> addNarrowSteps(Product product, PlanWriter& writer) {
+  const auto& [left, right] = product.factors;
+  if (!guardsFit(product) || !orientNarrow(product, writer)) return {};
+  const int64_t rows = product.count(left.axes), columns = product.count(right.axes);
+  const std::optional<run::Core> core = chooseNarrowCore(product, rows, writer);
+  if (!core) return {};
+  const bool isWeight = isConstant(right, writer.job.schedule);
+  const bool parallel =
+      numel(product.extents) >= (rows > kStreamingRows ? 4 * kMinParallelProducts : kMinParallelProducts / 4);
+  run::Product step{.byRows = true};
+  cutTiles(step, product, *core, parallel ? threadCount() : 1);
+  const auto longest = [](int64_t extent, int64_t unit, int64_t parts) {
+    return ceilDivide(ceilDivide(extent, unit), parts) * unit;
+  };
+  step.gemm = describeNarrowGemm(product, *core, std::min(rows, longest(rows, core->rowUnit, step.down)),
+                                 longest(columns, core->columnUnit(), step.across), true, writer);
+  step.panels = preparePanels(product, {.core = step.gemm.core}, isWeight, writer);
+  writer.addStep(run::Step::Product, step, {0, step.gemm.batches * step.down * step.across}, parallel);
+  if (isWeight && rows > 1) linkToPredecessor(writer.plan);
+  const EncodingNames& names = namesOf(core->narrow.encoding);
+  return Method{core->narrow.onTiles != 0 ? names.onTiles : names.onVectors,
+                isWeight ? "its weights are packed once" : nullptr, "cpu::gemm"};
+}
+
+}  // namespace frit::cpu

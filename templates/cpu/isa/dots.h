@@ -1,0 +1,63 @@
+// The instructions that multiply words of narrow numbers. Each has a plain twin, which takes the same
+// operands. No form saturates.
+
+namespace frit {
+
+struct Dots {
+  using Floats = vec<f32, kVectorBytes / 4>;
+  using Words = vec<i32, kVectorBytes / 4>;
+  using Halves = vec<i16, kVectorBytes / 2>;
+
+  /// Rounds two vectors to bfloat16s.
+  FRIT_INLINE static void storeRounded(bf16* to, Floats first, Floats second) {
+#ifdef __AVX512BF16__
+    Words both;
+    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(first), "v"(second));
+    FRIT_AT(Words, to) = both;
+#else
+    store(to, narrow<bf16>(first)), store(to + kLanes<Floats>, narrow<bf16>(second));
+#endif
+  }
+
+  /// Adds to each lane the products of its two bfloat16s on the left with those on the right. Intel's
+  /// processors with AMX take longer for the instruction than for its twin.
+  FRIT_INLINE static Floats addPairs(Floats sums, Words left, Words right) {
+#if defined(__AVX512BF16__) && !defined(__AMX_BF16__) && !defined(__AMXBF16__)
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    return sums;
+#else
+    using Bits = Unsigned<Words>;
+    sums = fma(Floats(Bits(left) & 0xffff0000), Floats(Bits(right) & 0xffff0000), sums);
+    return fma(Floats(Bits(left) << 16), Floats(Bits(right) << 16), sums);
+#endif
+  }
+
+  /// Adds to each lane the products of its four unsigned bytes on the left with the signed ones on the right.
+  FRIT_INLINE static Words addQuads(Words sums, Words left, Words right) {
+#if defined(__AVX512VNNI__) && defined(__AVX512VL__)
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    return sums;
+#elif defined(__AVXVNNI__) && !defined(__AVX512F__)
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(left), "x"(right));
+    return sums;
+#else
+    using Bits = Unsigned<Halves>;
+    return sums + sumProducts(Halves(left) & 0xff, Halves(Bits(right) << 8) >> 8) +
+           sumProducts(Halves(Bits(left) >> 8), Halves(right) >> 8);
+#endif
+  }
+
+ private:
+  FRIT_INLINE static Words sumProducts(Halves left, Halves right) {
+#ifdef __AVX2__
+    Words sums;
+    asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(left), "v"(right));
+    return sums;
+#else
+    const auto low = [](Halves x) { return Words(Unsigned<Words>(x) << 16) >> 16; };
+    return low(left) * low(right) + (Words(left) >> 16) * (Words(right) >> 16);
+#endif
+  }
+};
+
+}  // namespace frit

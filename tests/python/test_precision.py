@@ -1,0 +1,146 @@
+"""Products and convolutions with narrow operands, on each instruction set that this processor has."""
+
+import os
+import subprocess
+import sys
+
+import frit
+import pytest
+import torch
+import torch.nn.functional as F
+
+# For normal weights and values: somewhat more than the rounding of each precision comes to.
+BOUNDS = {"bf16": 0.004, "int8": 0.015, "int4": 0.1}
+# Rows, depth and columns: one row and two, edges of every tile, and more than one block of each.
+SIZES = [(1, 320, 200), (2, 100, 136), (5, 64, 80), (33, 1100, 41), (300, 96, 530)]
+
+
+def error_of(result, expected):
+    result, expected = torch.as_tensor(result).double(), expected.double()
+    return float((result - expected).norm() / expected.norm())
+
+
+def linear(weight):
+    graph = frit.Graph()
+    graph.output(graph.call("aten::linear", graph.input("x"), graph.input("weight"), None))
+    graph.bind("weight", weight)
+    return graph
+
+
+def run(graph, precision, *inputs):
+    fusion = frit.get_or_compile(graph, inputs, precision=precision)
+    return fusion.run(inputs)[0], fusion.explain()
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+def test_error_is_that_of_the_precision(precision):
+    for rows, depth, columns in SIZES:
+        x, weight = torch.randn(rows, depth), torch.randn(columns, depth)
+        result, text = run(linear(weight), precision, x)
+        error = error_of(result, x.double() @ weight.double().T)
+        assert error < BOUNDS[precision], (rows, depth, columns)
+        if precision != "bf16" or rows <= 5:  # where every processor has a narrow core
+            assert f"gemm, {precision}" in text and error > BOUNDS[precision] / 4
+
+
+def test_bf16_is_the_product_of_rounded_operands():
+    for rows, depth, columns in SIZES:
+        x, weight = torch.randn(rows, depth), torch.randn(columns, depth)
+        result, text = run(linear(weight), "bf16", x)
+        if "bf16" in text:
+            assert error_of(result, x.bfloat16().double() @ weight.bfloat16().double().T) < 1e-6
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_int8_neither_saturates_nor_loses_a_row_to_its_outlier(rows):
+    weight = torch.ones(64, 2048) * torch.tensor([1.0, -1.0]).repeat(32)[:, None]
+    x = torch.ones(rows, 2048)
+    assert error_of(run(linear(weight), "int8", x)[0], x @ weight.T) < 1e-6
+    weight, x = torch.randn(64, 2048), torch.randn(rows, 2048)
+    weight[:, 7], x[::3, 7] = 0, 1000
+    assert error_of(run(linear(weight), "int8", x)[0], x @ weight.T) < BOUNDS["int8"]
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+def test_special_values_stay_in_their_rows_and_columns(precision):
+    x, weight = torch.randn(20, 128), torch.randn(48, 128)
+    x[3, 5], x[4, 9], x[6], weight[7, 1], weight[8] = torch.nan, torch.inf, 0, torch.nan, 0
+    result, expected = run(linear(weight), precision, x)[0], x @ weight.T
+    assert torch.equal(result.isfinite(), expected.isfinite())
+    assert not result[6, 8:].any() and not result[7:, 8].any()
+
+
+def test_precision_is_part_of_the_cache_key_and_leaves_exact_alone():
+    x, weight = torch.randn(4, 256), torch.randn(64, 256)
+    before, graph = run(linear(weight), "exact", x)[0], linear(weight)
+    results = [run(graph, precision, x)[0] for precision in [*BOUNDS, "exact"]]
+    assert torch.equal(results[-1], before)
+    assert len({result.numpy().tobytes() for result in results}) == 4
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+def test_threads_change_no_bit(precision):
+    x, weight = torch.randn(150, 512), torch.randn(200, 512)
+    x[::7, 3] = 100
+    before, results = torch.get_num_threads(), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        results.append(run(linear(weight), precision, x)[0])
+    torch.set_num_threads(before)
+    assert torch.equal(*results)
+
+
+def test_convolutions_and_attention_take_no_less_than_bf16():
+    first, second = torch.nn.Conv2d(24, 64, 3, padding=1), torch.nn.Conv2d(64, 64, 1)
+
+    def model(image):
+        tokens = second(first(image).relu()).flatten(2).transpose(1, 2)[:, None]
+        return F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True)
+
+    image = torch.randn(2, 24, 13, 15)
+    with torch.no_grad():
+        assert error_of(frit.compile(model, freeze=True, precision="int4")(image), model(image)) < 0.006
+
+
+def test_bfloat16_weights_need_no_option():
+    x, weight = torch.randn(3, 256).bfloat16(), torch.randn(96, 256).bfloat16()
+    result, text = run(linear(weight), "exact", x)
+    assert "gemm, bf16" in text
+    torch.testing.assert_close(result, (x.double() @ weight.double().T).bfloat16())
+
+
+def test_the_option_of_torch_compile():
+    model, x = torch.nn.Linear(256, 64), torch.randn(4, 256)
+    with torch.no_grad():
+        compiled = torch.compile(model, backend="frit", options={"precision": "int8", "freeze": True})
+        assert BOUNDS["bf16"] < error_of(compiled(x), model(x)) < BOUNDS["int8"]
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(frit.Error, match="'exact', 'bf16', 'int8' or 'int4', not 'fp8'"):
+        frit.compile(torch.relu, precision="fp8")
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    ("flags", "needs"),
+    [
+        ("-march=cooperlake", "avx512_bf16"),
+        ("-march=skylake-avx512", "avx512bw"),
+        ("-march=alderlake", "avx_vnni"),
+        ("-march=haswell", "avx2"),
+        ("-march=x86-64", "sse2"),
+    ],
+)
+def test_other_instruction_sets(flags, needs):
+    with open("/proc/cpuinfo") as features:
+        if needs not in features.read().split():
+            pytest.skip(f"this processor lacks {needs}")
+    chosen = "error_is or rounded_operands or saturates or special_values"
+    command = [sys.executable, "-m", "pytest", "-q", "-x", __file__, "-k", chosen]
+    subprocess.run(command, env={**os.environ, "FRIT_CXXFLAGS": flags}, check=True)
