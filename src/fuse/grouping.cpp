@@ -98,7 +98,9 @@ class Grouper {
     }
     if (stage.kind == Stage::Kind::Update) lastUpdate_ = clock_;
     groups_[home].cost += roots_[stage.id]->cost;
-    groups_[home].group.hasWindow |= roots_[stage.id]->hasWindow;
+    // For a contraction it tells of the sums, whatever the epilogue reads.
+    if (stage.contraction || groups_[home].group.kind != FusedKernel::Kind::Contraction)
+      groups_[home].group.hasWindow |= roots_[stage.id]->hasWindow;
     places_[stage.id] = {home, static_cast<int>(groups_[home].group.members.size()) - 1};
     for (const int source : sources) groups_[source].isRead = groups_[source].isRead || source != home;
     for (const Read& read : reads) {

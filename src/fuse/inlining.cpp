@@ -120,6 +120,9 @@ class Inliner {
   void passDown(const Stage& stage, const Use& use) {
     roots_[use.root]->cost += std::max(costs_[stage.id], 1);
     roots_[use.root]->hasWindow |= stage.window;
+    if (!stage.strides.empty() && stage.shape.size() == stages_[use.root]->shape.size() &&
+        use.indices == variables(stages_[use.root].shape()))
+      roots_[use.root]->layout = stage.strides;
     for (const Node* node : nodes_[stage.id]) {
       if (!node->stage) continue;
       uses_[node->stage->id].push_back(

@@ -25,6 +25,7 @@ struct Root {
   std::vector<Read> reads;
   int cost = 0;
   bool hasWindow = false;
+  Shape layout;                  ///< What an inlined stage of its own shape prefers, if any does.
   const char* reason = nullptr;  ///< Why it is not inlined.
 };
 

@@ -16,6 +16,13 @@ bool resamples(const Stage& stage, const Read& read) {
   return std::ranges::equal(read.indices, own, keepsPlace);
 }
 
+/// Whether the stage writes a block of a tensor that has no values yet, as a long `cat` does.
+bool isFirstPiece(const Stage& stage) {
+  const auto& base = stage.base;
+  return base && base->kind == Stage::Kind::Update && !base->base &&
+         stage.target == variables(stage.domain) && numel(stage.domain) > 0;
+}
+
 class MemoryPlanner {
  public:
   MemoryPlanner(Partition& partition, Schedule& schedule)
@@ -138,8 +145,11 @@ class MemoryPlanner {
   /// A stage is laid out like the first tensor of its own size that it reads, so that both stream in order.
   Shape preferredLayout(const Stage& stage) const {
     if (!stage.strides.empty()) return stage.strides;
-    if (stage.base) return denseStrides(stage.shape, locations_[stage.base->id].strides);
-    if (stage.kind == Stage::Kind::Update) return contiguousStrides(stage.shape);
+    if (const Shape& wish = partition_.roots[stage.id]->layout; !wish.empty() && !stage.base)
+      return denseStrides(stage.shape, wish);
+    if (stage.base && !isFirstPiece(stage))
+      return denseStrides(stage.shape, locations_[stage.base->id].strides);
+    if (stage.kind == Stage::Kind::Update && !isFirstPiece(stage)) return contiguousStrides(stage.shape);
     for (const Read& read : readsOf(stage.id)) {
       const Index offset = linearize(read.indices, locations_[read.stage].strides);
       Shape steps(stage.shape.size());
@@ -159,7 +169,8 @@ class MemoryPlanner {
       Location& location = locations_[stage->id];
       if (!partition_.roots[stage->id] || !location.strides.empty()) continue;
       const int base = reusedBase(stage->id);
-      location.strides = base >= 0 ? locations_[base].strides : preferredLayout(*stage);
+      location.strides =
+          base >= 0 && !isFirstPiece(*stage) ? locations_[base].strides : preferredLayout(*stage);
     }
   }
 

@@ -156,6 +156,30 @@ TEST_CASE("networks with bound weights, whose channels come last, agree with the
   });
 }
 
+TEST_CASE("groups that are narrower than a vector run on the depthwise core") {
+  forEachToolchain([](const FusionCompiler& compiler, uint64_t seed) {
+    Trial trial(seed);
+    const int64_t groups = trial.between(5, 7), channels = 4 * groups;
+    const Value image = trial.input({2, trial.between(5, 7), trial.between(9, 21), channels});
+    trial.graph.output(trial.graph.call(
+        "aten::conv2d",
+        {trial.graph.call("aten::permute", {image, {0, 3, 1, 2}}), trial.weight({channels, 4, 3, 3}),
+         std::nullopt, trial.between(1, 2), 1, 1, groups}));
+    const CounterDelta convolutions("cpu::depthwise");
+    trial.check(compiler);
+    CHECK(convolutions() == 1);
+  });
+}
+
+TEST_CASE("a transposed convolution with few channels is still a product") {
+  Trial trial(0);
+  trial.graph.output(trial.graph.call(
+      "aten::conv_transpose2d", {trial.input({1, 20, 6, 7}), trial.weight({20, 16, 2, 2}), std::nullopt, 2}));
+  const CounterDelta products("cpu::gemm");
+  trial.check(FusionCompiler());
+  CHECK(products() == 1);
+}
+
 TEST_CASE("explain gives a convolution's method and its reason") {
   const Trial trial = convolutionTrial({1, 16, 12, 12}, 16);
   Graph graph;

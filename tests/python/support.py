@@ -36,6 +36,15 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, check_stride=True)
 
 
+def assert_as_exact_as_eager(function, *tensors):
+    """The rule for products: as close to the float64 result as eager is, give or take the default tolerance."""
+    exact = function(*(tensor.double() for tensor in tensors))
+    own, eager = (
+        (run(*tensors) - exact).square().mean().sqrt() for run in (frit.compile(function), function)
+    )
+    assert own <= eager + 1e-5
+
+
 def run_exported(folder, *inputs):
     with on_frit():
         return frit.get_or_compile(frit.Graph.load(folder), inputs).run(inputs)

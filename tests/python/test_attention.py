@@ -1,10 +1,10 @@
-"""Softmax magnifies the rounding of large scores, so these match only if Frit rounds them as eager does."""
+"""Softmax magnifies the rounding of large scores, so Frit and eager are each held against float64."""
 
 import frit
 import pytest
 import torch
 import torch.nn.functional as F
-from support import on_frit
+from support import assert_as_exact_as_eager, on_frit
 
 attend = F.scaled_dot_product_attention
 
@@ -28,16 +28,11 @@ def large(*sizes):
 def test_tiny_heads_that_eager_does_not_fuse(function, sizes):
     tensors = [large(*each) for each in sizes]
     with on_frit():
-        torch.testing.assert_close(frit.compile(function)(*tensors), function(*tensors))
+        assert_as_exact_as_eager(function, *tensors)
 
 
-# Eager's larger products are MKL's, whose order of summation depends on the processor.
-@pytest.mark.parametrize(
-    ("batch", "scores"),
-    [((), lambda q, k: (q * 32**-0.25) @ (k * 32**-0.25).mT), ((2, 3), lambda q, k: q @ k.mT * 32**-0.5)],
-    ids=["factors", "sums"],
-)
-def test_what_is_scaled_in_larger_heads(batch, scores):
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+def test_larger_heads(batch):
     tensors = [large(*batch, 40, 32) for _ in range(3)]
-    composed = frit.compile(lambda q, k, v: scores(q, k).softmax(-1) @ v)
+    composed = frit.compile(lambda q, k, v: (q @ k.mT * 32**-0.5).softmax(-1) @ v)
     torch.testing.assert_close(frit.compile(attend)(*tensors), composed(*tensors))

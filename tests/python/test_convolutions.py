@@ -6,7 +6,7 @@ import frit
 import pytest
 import torch
 import torch.nn.functional as F
-from support import count, on_frit
+from support import assert_as_exact_as_eager, count, on_frit
 
 
 def integers(*shape):
@@ -39,11 +39,8 @@ def test_an_infinity_reaches_only_the_results_that_its_taps_do(stride, dilation)
     assert not result.isnan().any()
 
 
-def test_a_tiny_convolution_is_correctly_rounded():
-    image, weight = torch.randn(1, 5, 6, 4), torch.randn(2, 5, 3, 3)
-    assert torch.equal(
-        frit.compile(F.conv2d)(image, weight), F.conv2d(image.double(), weight.double()).float()
-    )
+def test_a_tiny_convolution_is_as_exact_as_eagers():
+    assert_as_exact_as_eager(F.conv2d, torch.randn(1, 5, 6, 4), torch.randn(2, 5, 3, 3))
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ class Convolution {
     std::vector<Phases> phases;
     for (size_t dim = 0; dim < windows_.size(); ++dim) phases.emplace_back(windows_[dim], sizes_[dim]);
     const StageRef sums = sumPhases(phases, 0);
-    const StageRef interleaved = compute(resultShape(), [&](const Indices& at) {
+    Stage interleaved = *compute(resultShape(), [&](const Indices& at) {
       Indices source = channels_.locate(at[0], at[1]);
       Indices steps;
       for (size_t dim = 0; dim < phases.size(); ++dim) {
@@ -163,7 +163,8 @@ class Convolution {
       }
       return sums.loadOr(append(std::move(source), steps), 0);
     });
-    return addBias(asWindow(interleaved), {});
+    if (prefersChannelsLast()) interleaved.strides = channelsLast(interleaved.shape, 1);
+    return addBias(asWindow(StageRef(std::move(interleaved))), {});
   }
 
  private:

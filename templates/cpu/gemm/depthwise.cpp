@@ -1,33 +1,46 @@
 //! The core of depthwise convolutions. Each lane is a channel. A run of results stays in registers, and a pixel
 //! is loaded once for all the taps of a *strip*, which are neighbours, that meet it.
+//!
+//! It also serves groups that are narrower than a vector. Each *member* of a group is then spread over the
+//! group's lanes in turn, and has a strip of weights of its own.
 namespace FRIT_NAMESPACE {
 using namespace frit;
 
 using T = ${type};
 constexpr int W = kVectorBytes / sizeof(T);
 constexpr int kRun = ${run}, kStrip = ${strip}, kStride = ${stride}, kPixels = (kRun - 1) * kStride + kStrip;
+constexpr int kMembers = ${members};
 using V = vec<T, W>;
 
+template <int Member, int... I>
+FRIT_INLINE V spreadMember(V x, Sequence<int, I...>) {
+  return __builtin_shufflevector(x, x, (I / kMembers * kMembers + Member)...);
+}
+
 /// Pixel x is padding unless x - left is below `width`.
-template <bool AtEdge>
+template <bool AtEdge, int Member = 0>
 FRIT_INLINE void addStrip(V (&run)[kRun], const T* pixels, i64 pixelStride, i64 left, u64 width, const T* weights,
                           i64 weightStride) {
+  const T* next = pixels;
+  if constexpr (Member > 0) asm volatile("" : "+r"(next));  // Keeping all pixels for the next member would spill them.
 #pragma GCC unroll 128
-  for (int x = 0; x < kPixels; ++x, pixels += pixelStride) {
-    const V pixel = !AtEdge || u64(x - left) < width ? load<V>(pixels) : V{};
+  for (int x = 0; x < kPixels; ++x, next += pixelStride) {
+    const V pixel = spreadMember<Member>(!AtEdge || u64(x - left) < width ? load<V>(next) : V{}, Indices<W>{});
 #pragma GCC unroll 8
     for (int i = 0; i < kRun; ++i) {
       const int tap = x - i * kStride;
       if (tap >= 0 && tap < kStrip) run[i] = fma(pixel, load<V>(weights + tap * weightStride), run[i]);
     }
   }
+  if constexpr (Member + 1 < kMembers)
+    addStrip<AtEdge, Member + 1>(run, pixels, pixelStride, left, width, weights + kStrip * weightStride, weightStride);
 }
 
 template <bool AtEdge>
 [[gnu::noinline]] void sumRun(const DepthwiseTile& t, i64 top, i64 column, T* sums) {
   const Pixels image = t.pixels;
   const i64 weightStride = t.weightStride, sumStride = t.sumStride;
-  const i64 linesInSum = max<i64>(kRunDepth / t.tapsAcross, 1);
+  const i64 linesInSum = max<i64>(kRunDepth / kMembers / t.tapsAcross, 1);
   for (i64 next = 0; next < t.channels; next += W) {
     const i64 channel = t.channels < W ? 0 : min(next, t.channels - W);  // The last vector moves back.
     const T* weights = (const T*)t.weights + channel;
@@ -37,7 +50,7 @@ template <bool AtEdge>
       for (i64 down = first; down < min(first + linesInSum, t.tapsDown); ++down) {
         const i64 y = top + down * t.dilationDown, width = y >= image.top && y < image.bottom ? image.width : 0;
 #pragma GCC unroll 1
-        for (i64 across = 0; across < t.tapsAcross; across += kStrip, weights += kStrip * weightStride) {
+        for (i64 across = 0; across < t.tapsAcross; across += kStrip, weights += kMembers * kStrip * weightStride) {
           const i64 x = column * kStride + across * t.dilationAcross;
           addStrip<AtEdge>(run, (const T*)image.start + y * image.lineStride + x * image.pixelStride + channel,
                            image.pixelStride, image.left - x, width, weights, weightStride);

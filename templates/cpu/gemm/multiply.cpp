@@ -12,20 +12,21 @@ constexpr int kAhead = 1024, kFarAhead = 4096;
 
 alignas(64) T padding[kRunDepth];
 
-/// One register tile.
+/// Register tiles, one below the other.
 struct Work {
+  i64 tiles;
   const i64* offsets;
   const unsigned* guards;
   const T* panel;
   i64 lineStride;
   T* sums;
   i64 sumStride;
-  i64 span;  ///< The steps from one prefetch to the next.
+  i64 span;  ///< The steps from one prefetch to the next. 0 if there are none.
   Lookahead nextRows;
 };
 
 template <int Rows, int Vectors>
-[[gnu::noinline]] void multiplyTile(const BlockProduct& b, Work& work) {
+FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
   const T* panel = work.panel;
   const i64 lineStride = work.lineStride;
   const DepthRun* run = b.runs;
@@ -34,15 +35,15 @@ template <int Rows, int Vectors>
     do {
       const T* rows[Rows];
 #pragma GCC unroll 8
-      for (int i = 0; i < Rows; ++i) rows[i] = (const T*)b.left + run->offset + work.offsets[i];
+      for (int i = 0; i < Rows; ++i) rows[i] = (const T*)b.left + run->offset + work.offsets[top + i];
       if (b.outside) {
 #pragma GCC unroll 8
-        for (int i = 0; i < Rows; ++i) rows[i] = (work.guards[i] + run->guard) & b.outside ? padding : rows[i];
+        for (int i = 0; i < Rows; ++i) rows[i] = (work.guards[top + i] + run->guard) & b.outside ? padding : rows[i];
       }
       const i64 last = run->length;
       i64 k = 0;
       do {
-        const i64 end = work.nextRows.fetch() || b.lookahead->fetch() ? min(k + work.span, last) : last;
+        const i64 end = work.span > 0 && (work.nextRows.fetch() || b.lookahead->fetch()) ? min(k + work.span, last) : last;
 #pragma GCC unroll 1
         do {
 #pragma GCC unroll 8
@@ -62,7 +63,7 @@ template <int Rows, int Vectors>
       } while (k != last);
     } while (++run != b.runsEnd && !run->startsSum);
 
-    T* const sums = work.sums;
+    T* const sums = work.sums + top * work.sumStride;
     const i64 stride = work.sumStride;
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
@@ -75,6 +76,12 @@ template <int Rows, int Vectors>
   }
 }
 
+template <int Rows, int Vectors>
+[[gnu::noinline]] void multiplyTiles(const BlockProduct& b, Work& work) {
+#pragma GCC unroll 1
+  for (i64 top = 0; top < work.tiles * kTileRows; top += kTileRows) multiplyTile<Rows, Vectors>(b, work, top);
+}
+
 /// Picks the smallest tile that covers what is left of the block.
 template <int Vectors>
 FRIT_INLINE void multiplyEdge(const BlockProduct& b, Work& work, i64 height, i64 width) {
@@ -82,10 +89,10 @@ FRIT_INLINE void multiplyEdge(const BlockProduct& b, Work& work, i64 height, i64
     if (width <= (Vectors - 1) * W) return multiplyEdge<Vectors - 1>(b, work, height, width);
   }
   if constexpr (Vectors == kVectors) {
-    if (height <= 2) return multiplyTile<2, Vectors>(b, work);
-    if (height <= 4) return multiplyTile<4, Vectors>(b, work);
+    if (height <= 2) return multiplyTiles<2, Vectors>(b, work);
+    if (height <= 4) return multiplyTiles<4, Vectors>(b, work);
   }
-  multiplyTile<kTileRows, Vectors>(b, work);
+  multiplyTiles<kTileRows, Vectors>(b, work);
 }
 
 extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b) {
@@ -98,8 +105,10 @@ extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b
   i64 lastOffsets[kTileRows];
   unsigned lastGuards[kTileRows];
   Work work;
-  work.span = max<i32>(u32(b.depth) / (rowLines + otherLines + 1), 8 / kVectors);
-  for (i64 top = 0; top < b.rows.count; top += kTileRows) {
+  work.span = b.fetchesRows || each > 0 ? max<i32>(u32(b.depth) / (rowLines + otherLines + 1), 8 / kVectors) : 0;
+  for (i64 top = 0; top < b.rows.count; top += work.tiles * kTileRows) {
+    // With one panel, starting a tile takes about as long as a short depth does, so all whole ones go together.
+    work.tiles = panels == 1 && !b.fetchesRows && !b.exact ? max<i64>((b.rows.count - top) / kTileRows, 1) : 1;
     work.offsets = b.rows.offsets + top, work.guards = b.rows.guards + top;
     if (top + kTileRows > b.rows.count) {  // The last row stands in for those that are missing.
 #pragma GCC unroll 1

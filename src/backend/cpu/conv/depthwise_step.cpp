@@ -49,7 +49,26 @@ void chooseTiles(run::Depthwise& step, int64_t images, bool inPlace, int64_t lan
 
 }  // namespace
 
-void addDepthwiseStep(const Convolution& convolution, PlanWriter& writer) {
+bool hasNarrowGroups(const Convolution& convolution, const PlanWriter& writer) {
+  const Product& product = convolution.product;
+  const auto& [filter, image] = product.factors;
+  if (convolution.isDepthwise || product.batch.size() != 1 || filter.axes.size() != 1) return false;
+  const int64_t members = product.count(convolution.channels), lanes = writer.lanes(product.dtype);
+  return lanes % members == 0 && product.count(filter.axes) == members &&
+         members * product.count(product.batch) >= lanes && image.dtype == product.dtype &&
+         image.form.strides[convolution.channels[0]] == 1 &&
+         image.form.strides[product.batch[0]] == members && convolution.across.dilation == 1 &&
+         convolution.across.taps * members <= 2 * kMaxStrip && isConstant(filter, writer.job.schedule);
+}
+
+void addDepthwiseStep(Convolution convolution, PlanWriter& writer) {
+  const int member = convolution.isDepthwise ? -1 : convolution.channels[0];
+  AxisList filters = convolution.channels;
+  if (member >= 0) {
+    filters = {convolution.product.batch[0], convolution.product.factors[0].axes[0]};
+    convolution.channels = {filters[0], member};
+    convolution.product.depth = {convolution.down.tapAxis, member, convolution.across.tapAxis};
+  }
   // As a product, its batch is the images, its rows are the results, and its columns are the channels.
   Product product = convolution.product;
   std::swap(product.factors[0], product.factors[1]);
@@ -57,7 +76,7 @@ void addDepthwiseStep(const Convolution& convolution, PlanWriter& writer) {
   product.batch = convolution.images;
   image.axes = {convolution.down.resultAxis, convolution.across.resultAxis};
   std::erase(image.axes, -1);
-  filter.axes = convolution.channels;
+  filter.axes = filters;
 
   const auto sideOf = [](const Side& side) {
     return run::Depthwise::Side{side.results, side.taps, side.stride, side.dilation};
@@ -94,6 +113,7 @@ void addDepthwiseStep(const Convolution& convolution, PlanWriter& writer) {
       "depthwise.cpp",
       {{"type", elementType(product.dtype)},
        {"run", std::to_string(run)},
+       {"members", std::to_string(member < 0 ? 1 : product.extents[member])},
        {"strip", std::to_string(across.dilation == 1 && across.taps <= kMaxStrip ? across.taps : 1)},
        {"stride", std::to_string(across.stride)}},
       writer);

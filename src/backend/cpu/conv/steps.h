@@ -7,7 +7,10 @@
 namespace frit::cpu {
 
 void addWinogradSteps(const Convolution& convolution, PlanWriter& writer);
-void addDepthwiseStep(const Convolution& convolution, PlanWriter& writer);
+/// For a convolution that is depthwise, or `hasNarrowGroups`.
+void addDepthwiseStep(Convolution convolution, PlanWriter& writer);
+/// Whether it has constant filters in groups that lie side by side in a vector, and keep their size.
+bool hasNarrowGroups(const Convolution& convolution, const PlanWriter& writer);
 
 /// Whether the image's channels are consecutive, in the dtype of the sums, and fill a vector.
 bool hasChannelsInPlace(const Convolution& convolution, const PlanWriter& writer);
