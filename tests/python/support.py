@@ -37,7 +37,7 @@ def assert_same(actual, expected):
 
 
 def assert_as_exact_as_eager(function, *tensors):
-    """The rule for products: as close to the float64 result as eager is, give or take the default tolerance."""
+    """The rule for products: as close to the float64 result as eager is, give or take the tolerance."""
     exact = function(*(tensor.double() for tensor in tensors))
     own, eager = (
         (run(*tensors) - exact).square().mean().sqrt() for run in (frit.compile(function), function)

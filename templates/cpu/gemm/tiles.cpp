@@ -1,8 +1,7 @@
-//! The core of matrix products on AMX, which multiplies bfloat16s 16 times as fast as multiply-adds do floats.
+//! The core of float32 products on AMX, which multiplies bfloat16s 16 times as fast as multiply-adds do floats.
 //!
 //! A float is exactly the sum of three bfloat16s, its *planes*. Of the nine products of two floats' planes, the
-//! three least together come to about one rounding of a float, so six give a float32 product. With one plane, the
-//! operands are bfloat16s.
+//! three least together come to about one rounding of a float, so six give a float32 product.
 //!
 //! The left block is split into scratch memory once. The right one is split 32 columns at a time, which then stay
 //! in the first-level cache for all rows. Both lie in *units* of 32 steps: for each plane, two tiles. Steps k and
@@ -10,7 +9,7 @@
 namespace FRIT_NAMESPACE {
 using namespace frit;
 
-constexpr int W = 16, kPlanes = ${planes};
+constexpr int W = 16, kPlanes = 3;
 constexpr i64 kTile = W * W, kPlane = 2 * kTile, kUnit = kPlanes * kPlane, kPanelWidth = 4 * W;
 using V = vec<f32, W>;
 
@@ -138,7 +137,7 @@ FRIT_INLINE void addPlanes(const f32* left, const f32* right, bool tall, bool wi
 // While AMX multiplies, the vector units are free. So between its instructions they split the next piece, collect
 // the last sums, and prefetch.
 extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& block) {
-  constexpr int kTurns = kPlanes == 1 ? 1 : 3;  // for each unit
+  constexpr int kTurns = 3;  // for each unit
   const BlockProduct b = block;
   const i64 units = (b.depth + 31) / 32, groups = (b.rows.count + 31) / 32, each = b.lookahead->productsPerLine;
   const i64 lines = each > 0 ? u32(min<i64>(b.rows.count, 32) * 32 * 32 / kTurns) / u32(min<i64>(each, 1 << 30)) + 1 : 0;
@@ -167,9 +166,7 @@ extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b
       for (const f32* unit = right; unit != right + units * kUnit; unit += kUnit, left += kUnit) {
 #pragma GCC unroll 1
         for (int turn = 0; turn < kTurns; ++turn) {
-          if (kPlanes == 1) {
-            addPlanes<0, 0>(left, unit, tall, wide);
-          } else if (turn == 0) {
+          if (turn == 0) {
             addPlanes<2, 0>(left, unit, tall, wide), addPlanes<1, -1>(left, unit, tall, wide);
           } else if (turn == 1) {
             addPlanes<-1, 1>(left, unit, tall, wide), addPlanes<0, -1>(left, unit, tall, wide);

@@ -36,6 +36,7 @@ bool suitsWinograd(const Convolution& convolution) {
 
 /// Null if the depthwise core is not the fastest.
 const char* whyDepthwise(const Convolution& convolution, bool canWriteOut, const PlanWriter& writer) {
+  if (hasNarrowGroups(convolution, writer)) return "its groups are no wider than a vector";
   if (!convolution.isDepthwise) return nullptr;
   if (hasChannelsInPlace(convolution, writer)) return "its channels are last, and fill the lanes";
   const bool bothSlide = convolution.down.overlaps() && convolution.across.overlaps();

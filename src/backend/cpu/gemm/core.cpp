@@ -12,6 +12,9 @@ constexpr int64_t kTileStripRows = 256;
 /// AMX's tiles have 16 rows and columns, and 32 steps.
 constexpr int64_t kTileSide = 16;
 constexpr int64_t kTileDepth = 32;
+/// A float is three planes of two bytes, and a product six pairs of planes.
+constexpr int64_t kSplitBytes = 6;
+constexpr double kPairs = 6;
 /// The cycles that were measured for one product of multiply-adds, and of one pair of planes on AMX; for
 /// splitting one element; for storing one sum; and for starting AMX.
 constexpr double kFmaCycles = 1.0 / 28;
@@ -20,19 +23,10 @@ constexpr double kSplitCycles = 0.3;
 constexpr double kSumCycles = 0.35;
 constexpr double kStartCycles = 500;
 
-/// How many bfloat16s it takes to hold each element of the factors.
-int planesOf(const Product& product) {
-  const auto isNarrow = [](const Factor& factor) {
-    return factor.dtype == DType::BFloat16 && !factor.prologue;
-  };
-  return isNarrow(product.factors[0]) && isNarrow(product.factors[1]) ? 1 : 3;
-}
-
-bool tilesPay(const Product& product, int64_t rows, int64_t depth, int64_t columns) {
-  const int planes = planesOf(product);
+bool tilesPay(int64_t rows, int64_t depth, int64_t columns) {
   const auto sums = static_cast<double>(roundUp(rows, kTileSide) * roundUp(columns, kTileSide));
   const auto steps = static_cast<double>(roundUp(depth, kTileDepth));
-  const double onTiles = sums * (steps * kPairCycles * (planes == 1 ? 2 : 6) + kSumCycles) +
+  const double onTiles = sums * (steps * kPairCycles * kPairs + kSumCycles) +
                          static_cast<double>(rows + columns) * steps * kSplitCycles + kStartCycles;
   return onTiles <
          static_cast<double>(rows * roundUp(columns, kTileSide)) * static_cast<double>(depth) * kFmaCycles;
@@ -54,7 +48,7 @@ run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_
                  .rowUnit = kTileRows,
                  .stripRows = kStripRows,
                  .elementBytes = elementSize(product.dtype)};
-  if (product.dtype == DType::Float32 && tilesPay(product, rows, depth, columns) && hasTiles(writer.target)) {
+  if (product.dtype == DType::Float32 && tilesPay(rows, depth, columns) && hasTiles(writer.target)) {
     core.rowUnit = kTileSide;
     core.stripRows = kTileStripRows;
     core.depthUnit = kTileDepth;
@@ -65,10 +59,9 @@ run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_
 
 void requestCore(run::Core& core, const Product& product, int64_t rows, bool dots, PlanWriter& writer) {
   if (isOnTiles(core)) {
-    const int planes = planesOf(product);
-    core.multiply = gemmKernel("tiles.cpp", {{"planes", std::to_string(planes)}}, writer, {"isa/amx.h"});
+    core.multiply = gemmKernel("tiles.cpp", {}, writer, {"isa/amx.h"});
     core.scratchAt =
-        writer.scratch((roundUp(rows, 2 * kTileSide) + 4 * kTileSide) * core.maxDepth * planes * 2);
+        writer.scratch((roundUp(rows, 2 * kTileSide) + 4 * kTileSide) * core.maxDepth * kSplitBytes);
   } else {
     core.multiply = gemmKernel(
         dots ? "dots.cpp" : "multiply.cpp",
