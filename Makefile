@@ -68,7 +68,7 @@ test-python: python
 	$(python) tests/python/opinfo.py --samples 1 --dtypes 1 --shard 0 8
 
 test-models: python $(call packages,models)
-	$(call build,build,run_model)
+	$(call build,build,run_model generate)
 	$(python) -m pytest -m models
 
 test-opinfo: python

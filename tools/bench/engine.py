@@ -15,14 +15,15 @@ THREADS = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
 SECONDS_PER_TURN = 0.25
 
 
-def open_frit(model: Path, x: np.ndarray) -> Run:
+def open_frit(model: Path, x: np.ndarray, precision: str) -> Run:
     import frit
 
-    fusion = frit.get_or_compile(frit.Graph.load(str(model)), [x])
+    fusion = frit.get_or_compile(frit.Graph.load(str(model)), [x], precision=precision)
     return lambda x: fusion.run([x])[0]
 
 
-def open_onnxruntime(model: Path, x: np.ndarray) -> Run:
+def open_onnxruntime(model: Path, x: np.ndarray, precision: str) -> Run:
+    """Its precision is that of the file."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -32,10 +33,11 @@ def open_onnxruntime(model: Path, x: np.ndarray) -> Run:
     return lambda x: session.run(None, {name: x})[0]
 
 
-def open_openvino(model: Path, x: np.ndarray) -> Run:
+def open_openvino(model: Path, x: np.ndarray, precision: str) -> Run:
     import openvino
 
-    settings: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+    hint = "f32" if precision == "exact" else precision
+    settings: dict[str, Any] = {"INFERENCE_PRECISION_HINT": hint, "INFERENCE_NUM_THREADS": THREADS}
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda x: request.infer([x], share_inputs=True, share_outputs=True)[0]
 
@@ -43,11 +45,11 @@ def open_openvino(model: Path, x: np.ndarray) -> Run:
 ENGINES = {"frit": open_frit, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
 
 
-def serve(engine: str, model: Path, folder: Path) -> None:
+def serve(engine: str, model: Path, folder: Path, precision: str) -> None:
     x, expected = np.load(folder / "x.npy"), np.load(folder / "expected.npy")
     __import__(engine)
     start = time.perf_counter()
-    run = ENGINES[engine](model, x)
+    run = ENGINES[engine](model, x, precision)
     result = run(x)
     print(
         time.perf_counter() - start, np.linalg.norm(result - expected) / np.linalg.norm(expected), flush=True
@@ -62,4 +64,4 @@ def serve(engine: str, model: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
+    serve(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4])

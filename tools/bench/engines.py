@@ -41,14 +41,22 @@ def save(build: Callable[[], Network], folder: Path) -> None:
     np.save(folder / "expected.npy", model(x).numpy())
 
 
-def race(folder: Path, engines: list[str]) -> dict[str, Result]:
+def race(folder: Path, files: dict[str, str], precision: str = "exact") -> dict[str, Result]:
+    """`files` names the model that each engine opens."""
     results: dict[str, Result] = {}
-    samples: dict[str, list[float]] = {engine: [] for engine in engines}
+    samples: dict[str, list[float]] = {engine: [] for engine in files}
     with contextlib.ExitStack() as stack:
         pipes = {}
-        for engine in engines:
-            model = folder / ("export" if engine == "frit" else "model.onnx")
-            command = [sys.executable, "-m", "tools.bench.engine", engine, str(model), str(folder)]
+        for engine, file in files.items():
+            command = [
+                sys.executable,
+                "-m",
+                "tools.bench.engine",
+                engine,
+                str(folder / file),
+                str(folder),
+                precision,
+            ]
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             stack.enter_context(process)
             assert process.stdin and process.stdout
@@ -62,8 +70,6 @@ def race(folder: Path, engines: list[str]) -> dict[str, Result]:
                 samples[engine] += map(float, answer.readline().split())
     for engine, result in results.items():
         result.seconds = median(samples[engine])
-    if not results["frit"].error <= MAX_RELATIVE_ERROR:
-        sys.exit(f"{folder.name}: Frit's relative error is {results['frit'].error}")
     return results
 
 
@@ -71,8 +77,12 @@ def report(networks: dict[str, Callable[[], Network]], folder: Path, engines: li
     rows, ratios = [], []
     for name, build in networks.items():
         save(build, folder / name)
-        results = race(folder / name, engines)
+        results = race(
+            folder / name, {engine: "export" if engine == "frit" else "model.onnx" for engine in engines}
+        )
         own = results["frit"]
+        if not own.error <= MAX_RELATIVE_ERROR:
+            sys.exit(f"{name}: Frit's relative error is {own.error}")
         ratios.append(min(results[engine].seconds for engine in engines[1:]) / own.seconds)
         times = [number(result.seconds * 1e3) for result in results.values()]
         rows.append([name, *times, f"{ratios[-1]:.2f}", f"{own.error:.0e}", f"{own.first_seconds:.2f}"])

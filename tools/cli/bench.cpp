@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -100,10 +101,40 @@ Variant compileVariant(const Job& job, Device device) {
   return variant;
 }
 
+double realAt(const Tensor& tensor, int64_t offset) {
+  const DType dtype = storageType(tensor.dtype());
+  return convert(readElement(tensor.data(), dtype, offset), dtype, DType::Float64).real();
+}
+
+/// The norm of each output's difference from the exact one, over the norm of that.
+std::vector<double> errorsAgainstExact(const Job& job, const CompiledFusion& fusion) {
+  Graph exact = job.graph;
+  exact.setPrecision(Precision::Exact);
+  setSeed(0);
+  const std::vector<Tensor> expected =
+      FusionCompiler().getOrCompile(exact, job.arguments)->run(job.arguments);
+  setSeed(0);
+  const std::vector<Tensor> outputs = fusion.run(job.arguments);
+  std::vector<double> errors;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Tensor given = outputs[index].to(Device::cpu()), wanted = expected[index].to(Device::cpu());
+    double misses = given.sizes() == wanted.sizes() ? 0 : NAN, squares = 0;
+    for (int64_t k = 0; !std::isnan(misses) && k < wanted.numel(); ++k) {
+      const double value = realAt(wanted, k), other = realAt(given, k);
+      if (value != other && !(std::isnan(value) && std::isnan(other)))
+        misses += (other - value) * (other - value);
+      if (std::isfinite(value)) squares += value * value;
+    }
+    errors.push_back(misses == 0 ? 0 : std::sqrt(misses / squares));
+  }
+  return errors;
+}
+
 struct Report {
   std::vector<Variant> variants;  ///< Fused and unfused, or only the one that FRIT_FUSER allows.
   int64_t bytes = 0;              ///< Of the inputs and the outputs.
   double copyBandwidth = 0;
+  std::vector<double> errors;  ///< Empty for Precision::Exact.
 
   double bandwidth(const Variant& variant) const { return static_cast<double>(bytes) / variant.runSeconds; }
   double speedup() const { return variants[1].runSeconds / variants[0].runSeconds; }
@@ -138,6 +169,7 @@ void printJson(const Report& report, Device device) {
                            {"run_seconds", variant.runSeconds},
                            {"gb_per_second", report.bandwidth(variant) / 1e9}};
   }
+  if (!report.errors.empty()) json["errors"] = report.errors;
   if (report.variants.size() == 2) json["speedup"] = report.speedup();
   fmt::print("{}\n", json.dump(2));
 }
@@ -155,6 +187,8 @@ void printTable(const Report& report, Device device) {
   }
   fmt::print("\nInputs and outputs are {} bytes. A copy on {} runs at {:.1f} GB/s.\n", report.bytes,
              str(device), report.copyBandwidth / 1e9);
+  for (size_t index = 0; index < report.errors.size(); ++index)
+    fmt::print("The relative error of output{} against exact is {:.1e}.\n", index, report.errors[index]);
   if (report.variants.size() == 2) {
     fmt::print("Fused is {:.2f}x as fast as unfused.\n", report.speedup());
   } else {
@@ -165,7 +199,10 @@ void printTable(const Report& report, Device device) {
 }  // namespace
 
 void bench(const Request& request, bool json) {
-  const Report report = measure(loadJob(request, Purpose::Run), request.device);
+  const Job job = loadJob(request, Purpose::Run);
+  Report report = measure(job, request.device);
+  if (request.precision != Precision::Exact)
+    report.errors = errorsAgainstExact(job, *report.variants[0].fusion);
   json ? printJson(report, request.device) : printTable(report, request.device);
 }
 

@@ -41,6 +41,8 @@ endif()
 
 add_executable(run_model tools/examples/run_model.cpp)
 target_link_libraries(run_model PRIVATE frit)
+add_executable(generate tools/examples/generate.cpp)
+target_link_libraries(generate PRIVATE frit)
 
 if(FRIT_FUZZ)
   add_custom_target(fuzzers)

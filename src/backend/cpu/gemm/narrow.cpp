@@ -5,7 +5,6 @@
 #include "backend/cpu/gemm/gemm.h"
 #include "backend/cpu/gemm/gemm_step.h"
 #include "backend/cpu/threads.h"
-#include "contraction/convolution.h"
 
 namespace frit::cpu {
 namespace {
@@ -80,15 +79,14 @@ bool holdsBf16(const Factor& factor) {
   return value.op == Op::Cast && code[value.operands[0]].dtype == DType::BFloat16;
 }
 
-/// A convolution with one tap has the shape of a matrix product, so only the op that it came from tells.
+/// A convolution may have the shape of a matrix product, so only the op that it came from tells.
 bool isFromConvolution(const Product& product, const BackendJob& job) {
   const FusedKernel& epilogue = product.epilogue;
-  return hasWindows(product) || std::ranges::any_of(epilogue.code, [&](const Instruction& each) {
-           if (each.op != Op::Load || each.slot + 1 != std::ssize(epilogue.forms) || each.origin < 0)
-             return false;
-           const std::string& op = job.origins[each.origin].op;
-           return op.find("conv") != std::string::npos || op.find("Conv") != std::string::npos;
-         });
+  return std::ranges::any_of(epilogue.code, [&](const Instruction& each) {
+    if (each.op != Op::Load || each.slot + 1 != std::ssize(epilogue.forms) || each.origin < 0) return false;
+    const std::string& op = job.origins[each.origin].op;
+    return op.find("conv") != std::string::npos || op.find("Conv") != std::string::npos;
+  });
 }
 
 Encoding permittedEncoding(const Product& product, const PlanWriter& writer) {
