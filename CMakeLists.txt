@@ -33,14 +33,7 @@ if(FRIT_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
-find_package(fmt REQUIRED)
-find_package(OpenMP REQUIRED)
-find_package(Threads REQUIRED)
-find_path(FRIT_XXHASH_DIR xxhash.h HINTS ENV FRIT_XXHASH_DIR REQUIRED DOC "The folder of xxhash.h")
-find_path(FRIT_PROTOZERO_DIR protozero/pbf_reader.hpp HINTS ENV FRIT_PROTOZERO_DIR REQUIRED
-          DOC "The folder that holds protozero/, which reads ONNX files")
-find_path(FRIT_CUDA_DIR nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include
-          DOC "The folder of cuda.h and nvrtc.h")
+include(tools/cmake/dependencies.cmake)
 
 # With CMAKE_UNITY_BUILD, each folder is one translation unit: most of a file's time goes on its headers.
 function(frit_group_by_folder target)
@@ -78,7 +71,7 @@ endif()
 add_library(frit_core STATIC ${sources})
 frit_group_by_folder(frit_core)
 target_include_directories(frit_core PUBLIC include src PRIVATE ${CMAKE_BINARY_DIR})
-target_include_directories(frit_core SYSTEM PRIVATE ${FRIT_XXHASH_DIR} ${FRIT_PROTOZERO_DIR})
+target_include_directories(frit_core SYSTEM PUBLIC ${FRIT_JSON_DIR} PRIVATE ${FRIT_XXHASH_DIR})
 target_link_libraries(frit_core PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS} PRIVATE OpenMP::OpenMP_CXX)
 if(with_cuda)  # headers only: the libraries are loaded at run time
   target_compile_definitions(frit_core PUBLIC FRIT_WITH_CUDA)
@@ -99,9 +92,8 @@ if(cli_sources)
   add_executable(frit_cli ${cli_sources})
   frit_group_by_folder(frit_cli)
   set_target_properties(frit_cli PROPERTIES OUTPUT_NAME frit)
-  find_package(ZLIB REQUIRED)
-  find_library(FRIT_MINIZIP NAMES libminizip.a minizip REQUIRED DOC "minizip, which reads .npz files")
-  target_link_libraries(frit_cli PRIVATE frit_core OpenMP::OpenMP_CXX ${FRIT_MINIZIP} ZLIB::ZLIB)
+  target_include_directories(frit_cli SYSTEM PRIVATE ${FRIT_CLI11_DIR} ${FRIT_ZLIB_DIR})
+  target_link_libraries(frit_cli PRIVATE frit_core OpenMP::OpenMP_CXX ${FRIT_ZLIB})
 endif()
 
 add_executable(tutorial_timing EXCLUDE_FROM_ALL tools/tutorial/timing.cpp)

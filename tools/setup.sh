@@ -18,14 +18,11 @@ for purpose in "$@"; do
       need make program make
       need cmake program cmake
       need binutils program objdump
-      need libboost-dev header boost/process.hpp
       need libfmt-dev header fmt/core.h
       need libcli11-dev header CLI/CLI.hpp
       need nlohmann-json3-dev header nlohmann/json.hpp
-      need libprotozero-dev header protozero/pbf_reader.hpp
       need libxxhash-dev header xxhash.h
       need zlib1g-dev header zlib.h
-      need libminizip-dev header minizip/unzip.h
       need doctest-dev header doctest/doctest.h
       ;;
     test)

@@ -1,6 +1,7 @@
 // Tensor constants. PyTorch prints a lone element as `{0.797885}`, with six significant digits, and a few
 // elements as a table with four decimals. Frit prints the same forms with all their digits.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -2,6 +2,7 @@
 #include "io/npy.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <frit/io.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <charconv>
 #include <optional>
 
+#include "base/quote.h"
 #include "base/tensor.h"
 
 namespace frit {
@@ -56,7 +58,7 @@ class NpyHeaderParser {
       } else if (key == "shape") {
         sizes = readShape();
       } else {
-        fail("bad header: unknown key {:?}", key);
+        fail("bad header: unknown key {}", inQuotes(key));
       }
       if (!sees("}")) expect(",");
     }
@@ -70,7 +72,7 @@ class NpyHeaderParser {
     for (const auto& [dtype, known] : kNpyCodes) {
       if (code == known) return dtype;
     }
-    fail("dtype {:?} is not supported", descr);
+    fail("dtype {} is not supported", inQuotes(descr));
   }
 
   bool sees(std::string_view token) {
@@ -89,7 +91,7 @@ class NpyHeaderParser {
   }
 
   [[noreturn]] void expected(std::string_view what) const {
-    fail("bad header: expected {}, found {:?}", what, rest_.substr(0, 16));
+    fail("bad header: expected {}, found {}", what, inQuotes(rest_.substr(0, 16)));
   }
 
   std::string_view readString(std::string_view what) {

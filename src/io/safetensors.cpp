@@ -11,6 +11,7 @@
 #include <set>
 
 #include "base/dtype.h"
+#include "base/quote.h"
 #include "io/file.h"
 
 namespace frit {
@@ -47,11 +48,11 @@ Shape integersOf(const Json& object, const char* field) {
 }
 
 Entry entryOf(const std::string& key, const Json& object) {
-  return io::withContext(fmt::format("tensor {:?}", key), [&]() -> Entry {
+  return io::withContext(fmt::format("tensor {}", inQuotes(key)), [&]() -> Entry {
     const std::string code = object.value("dtype", "");
     const auto* known = std::find(kSafetensorsCodes.begin(), kSafetensorsCodes.end(), code);
     const bool isLacking = known == kSafetensorsCodes.end();
-    if (isLacking && !isFormatsCode(code)) fail("dtype {:?} is not supported", code);
+    if (isLacking && !isFormatsCode(code)) fail("dtype {} is not supported", inQuotes(code));
     const Shape sizes = integersOf(object, "shape");
     const Shape offsets = integersOf(object, "data_offsets");
     if (isLacking) {
@@ -82,7 +83,7 @@ std::vector<Entry> parseEntries(const std::string& text) {
     if (depth != 1) return true;
     if (event == Event::key) {
       key = parsed.get<std::string>();
-      if (!keys.insert(key).second) fail("bad header: the key {:?} occurs twice", key);
+      if (!keys.insert(key).second) fail("bad header: the key {} occurs twice", inQuotes(key));
     }
     if (event == Event::object_end && key != kMetadataKey) entries.push_back(entryOf(key, parsed));
     return event != Event::object_end;
@@ -106,7 +107,7 @@ std::vector<Entry> readEntries(io::InputFile& file) {
   int64_t end = 0;
   for (const Entry& entry : entries) {
     if (entry.offsets.first != end) {
-      fail("tensor {:?} starts at offset {}, but the data before it ends at {}", entry.key,
+      fail("tensor {} starts at offset {}, but the data before it ends at {}", inQuotes(entry.key),
            entry.offsets.first, end);
     }
     end = entry.offsets.second;
@@ -157,8 +158,8 @@ NamedTensors readSafetensors(const std::string& path, TakeTensor take) {
         tensors.emplace(entry.key, (file.*take)(entry.sizes, *entry.dtype));
         continue;
       }
-      warnOnce(fmt::format("{}: leaving out tensor {:?}, as dtype {:?} is not supported", path, entry.key,
-                           entry.code));
+      warnOnce(fmt::format("{}: leaving out tensor {}, as dtype {} is not supported", path,
+                           inQuotes(entry.key), inQuotes(entry.code)));
       file.skip(entry.offsets.second - entry.offsets.first);
     }
     file.expectEnd();
@@ -183,7 +184,7 @@ NamedTensors readCheckpoint(const std::string& path, TakeTensor take) {
   NamedTensors tensors;
   for (const auto& [key, shard] : io::withContext(path, [&] { return readShardIndex(path); })) {
     if (shard.find('/') != std::string::npos)
-      fail("{}: the shard {:?} is not in the same folder", path, shard);
+      fail("{}: the shard {} is not in the same folder", path, inQuotes(shard));
     if (!shards.contains(shard))
       shards[shard] = readSafetensors(std::filesystem::path(path).replace_filename(shard), take);
     tensors.insert(shards[shard].extract(key));

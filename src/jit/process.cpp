@@ -1,53 +1,18 @@
 #include "jit/process.h"
 
 #include <fcntl.h>
-#include <sys/syscall.h>
+#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>  // Boost.Process 1.74 uses it without including it
-#include <boost/version.hpp>
 #include <csignal>
+#include <system_error>
 #include <thread>
 
 #include "base/error.h"
 
-#define BOOST_POSIX_HAS_VFORK 1
-#if BOOST_VERSION >= 108600
-#include <boost/process/v1/args.hpp>
-#include <boost/process/v1/child.hpp>
-#include <boost/process/v1/exe.hpp>
-#include <boost/process/v1/extend.hpp>
-#include <boost/process/v1/posix.hpp>
-namespace bp = boost::process::v1;
-#else
-#include <boost/process/args.hpp>
-#include <boost/process/child.hpp>
-#include <boost/process/exe.hpp>
-#include <boost/process/extend.hpp>
-#include <boost/process/posix.hpp>
-namespace bp = boost::process;
-#endif
-
 namespace frit {
 namespace {
-
-/// Runs between vfork and exec, in the parent's memory, so it makes only system calls.
-void prepareChild(const char* logPath) {
-  // The parent's handlers must not run here, and clang fails if it inherits an ignored SIGCHLD.
-  for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
-  setpgid(0, 0);
-  dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
-  dup2(open(logPath, O_WRONLY | O_CREAT | O_TRUNC, 0600), STDOUT_FILENO);
-  dup2(STDOUT_FILENO, STDERR_FILENO);
-#ifdef SYS_close_range
-  constexpr unsigned kCloseOnExec = 4;  // CLOSE_RANGE_CLOEXEC
-  syscall(SYS_close_range, 3, ~0U, kCloseOnExec);
-#endif
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
-}
 
 /// This process's environment, with `temporary` in place of its TMPDIR.
 std::vector<char*> environmentWith(std::string& temporary) {
@@ -59,19 +24,36 @@ std::vector<char*> environmentWith(std::string& temporary) {
   return variables;
 }
 
-/// Keeps signals from this thread, and so from a child that has yet to reset their handlers.
-class BlockedSignals {
- public:
-  BlockedSignals() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+/// Returns 0 or an errno.
+int spawn(pid_t& child, Command command, char* const* environment, const std::string& logPath) {
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, logPath.c_str(), O_WRONLY | O_CREAT | O_TRUNC,
+                                   0600);
+  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+#if __GLIBC_PREREQ(2, 34)
+  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+#endif
 
- private:
-  sigset_t previous_;
-};
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+  sigset_t signals;
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);  // clang fails if it inherits an ignored SIGCHLD
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  const int error = posix_spawn(&child, arguments[0], &files, &attributes, arguments.data(), environment);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  return error;
+}
 
 std::string describeFailure(int status) {
   if (WIFSIGNALED(status)) return fmt::format("was killed by signal {}", WTERMSIG(status));
@@ -83,23 +65,9 @@ std::string describeFailure(int status) {
 Process::Process(const Command& command, const ScratchFolder& scratch, std::chrono::milliseconds timeLimit)
     : logPath_(scratch.file("log")), deadline_(std::chrono::steady_clock::now() + timeLimit) {
   std::string temporary = "TMPDIR=" + scratch.path();
-  std::vector<char*> environment = environmentWith(temporary);
-  const auto setUp = [&](auto& executor) {
-    id_ = getpid();  // Boost does not tell the parent which child to reap when exec fails
-    executor.env = environment.data();
-    prepareChild(logPath_.c_str());
-  };
-
-  const BlockedSignals blocked;
-  std::error_code error;
-  bp::child child(bp::exe = command[0], bp::args = Command(command.begin() + 1, command.end()),
-                  bp::posix::use_vfork, bp::extend::on_exec_setup = setUp, error);
-  child.detach();  // Boost's waiting replaces the SIGCHLD handler, and confuses signals with exit statuses
-  if (error) {
-    failure_ = "could not start: " + error.message();
-    if (id_ != 0) waitpid(std::exchange(id_, 0), nullptr, 0);
-  } else {
-    id_ = child.id();
+  if (const int error = spawn(id_, command, environmentWith(temporary).data(), logPath_)) {
+    id_ = 0;
+    failure_ = "could not start: " + std::generic_category().message(error);
   }
 }
 

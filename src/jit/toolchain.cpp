@@ -1,6 +1,7 @@
 #include "jit/toolchain.h"
 
 #include <gnu/libc-version.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -12,8 +13,28 @@
 namespace frit {
 namespace {
 
+/// The first versions with the C++20 and the builtins that kernels use.
+constexpr int kOldestGcc = 11;
+constexpr int kOldestClang = 13;
+/// The minor version of glibc that brought libmvec.
+constexpr int kFirstVectorLibrary = 22;
+
 void appendWords(Command& command, const Command& words) {
   command.insert(command.end(), words.begin(), words.end());
+}
+
+/// On Arm the features are spelled out, as some compilers refuse "native" or do not know a new processor.
+std::string nativeTarget() {
+#ifdef __aarch64__
+  constexpr unsigned long kDotProduct = 1 << 20;                         // of AT_HWCAP
+  constexpr unsigned long kInt8Matrices = 1 << 13, kBFloat16 = 1 << 14;  // of AT_HWCAP2
+  if (!(getauxval(AT_HWCAP) & kDotProduct)) return "-march=armv8-a";
+  const unsigned long more = getauxval(AT_HWCAP2);
+  return fmt::format("-march=armv8.2-a+dotprod{}{}", more & kInt8Matrices ? "+i8mm" : "",
+                     more & kBFloat16 ? "+bf16" : "");
+#else
+  return "-march=native";
+#endif
 }
 
 Command compileFlags(const Command& compiler, const std::string& extraFlags) {
@@ -26,11 +47,7 @@ Command compileFlags(const Command& compiler, const std::string& extraFlags) {
     return flag.starts_with("-march=") || flag.starts_with("-mcpu=");
   };
   if (std::ranges::none_of(compiler, choosesTarget) && std::ranges::none_of(extra, choosesTarget))
-    flags.insert(flags.begin() + 2, "-march=native");
-#ifdef __x86_64__
-  const int glibcMinor = std::stoi(std::string(gnu_get_libc_version()).substr(2));
-  flags.push_back(fmt::format("-DFRIT_LIBMVEC={}", glibcMinor));
-#endif
+    flags.insert(flags.begin() + 2, nativeTarget());
   appendWords(flags, extra);
   return flags;
 }
@@ -66,20 +83,6 @@ std::string describePrograms(const Command& compiler) {
 
 bool isScript(const std::string& program) { return std::ifstream(program).get() == '#'; }
 
-std::string askForMacros(Command command) {
-  const ScratchFolder scratch;
-  const std::string answerPath = scratch.file("macros");
-  appendWords(command, {"-dM", "-E", "-x", "c++", "/dev/null", "-o", answerPath});
-  const ProcessResult result = Process(command, scratch).wait();
-  std::string macros = readWholeFile(answerPath);
-  if (!result.failure.empty() || macros.find("#define __VERSION__ ") == std::string::npos) {
-    fail("the compiler {}; check CXX and FRIT_CXXFLAGS\ncommand: {}\n{}",
-         result.failure.empty() ? "did not list its macros" : result.failure, joinWords(command),
-         result.output);
-  }
-  return macros;
-}
-
 /// Empty if the macro is not defined.
 std::string macroValue(const std::string& macros, std::string_view name) {
   const std::string definition = fmt::format("#define {} ", name);
@@ -89,12 +92,70 @@ std::string macroValue(const std::string& macros, std::string_view name) {
   return macros.substr(begin, macros.find('\n', begin) - begin);
 }
 
+/// 0 if the macro is not defined.
+int macroNumber(const std::string& macros, std::string_view name) {
+  return static_cast<int>(std::strtol(macroValue(macros, name).c_str(), nullptr, 10));
+}
+
+/// The compiler's macros, with those of the C library that it links against. Empty if it fails.
+std::string listMacros(Command& command, ProcessResult& result) {
+  const ScratchFolder scratch;
+  const std::string questionPath = scratch.file("question.cpp");
+  const std::string answerPath = scratch.file("macros");
+  std::ofstream(questionPath) << "#if __has_include(<features.h>)\n#include <features.h>\n#endif\n";
+  appendWords(command, {"-dM", "-E", questionPath, "-o", answerPath});
+  result = Process(command, scratch).wait();
+  const std::string macros = readWholeFile(answerPath);
+  return result.failure.empty() && !macroValue(macros, "__VERSION__").empty() ? macros : "";
+}
+
+void refuseIfOld(const Command& compiler, const std::string& macros) {
+  const int clang = macroNumber(macros, "__clang_major__");
+  const int gcc = macroNumber(macros, "__GNUC__");
+  if (clang > 0 ? clang >= kOldestClang : gcc == 0 || gcc >= kOldestGcc) return;
+  fail("the compiler {} is too old: it is {} {}, and Frit needs g++ {} or clang {}; name a newer one in CXX",
+       joinWords(compiler), clang > 0 ? "clang" : "g++", clang > 0 ? clang : gcc, kOldestGcc, kOldestClang);
+}
+
+std::string askForMacros(const Command& compiler, Command command) {
+  ProcessResult result;
+  std::string macros = listMacros(command, result);
+  refuseIfOld(compiler, macros);
+  if (!macros.empty()) return macros;
+  if (result.failure.starts_with("exited")) {  // an old one refuses the flags
+    Command bare = compiler;
+    ProcessResult ignored;
+    refuseIfOld(compiler, listMacros(bare, ignored));
+  }
+  fail("the compiler {}; check CXX and FRIT_CXXFLAGS\ncommand: {}\n{}",
+       result.failure.empty() ? "did not list its macros" : result.failure, joinWords(command),
+       result.output);
+}
+
+/// The flags that depend on what the compiler turned out to be.
+Command flagsSuiting(const std::string& macros) {
+  Command flags;
+  if (macroValue(macros, "__clang__").empty()) {
+    // This pass of g++ 12 crashes on some vectors that are built lane by lane, and no kernel gains from it.
+    flags = {"-fno-tree-pre", "-fno-code-hoisting"};
+  }
+  // A function must be both in the glibc that the compiler links against, and in the one that is running.
+  const int running = std::stoi(std::string(gnu_get_libc_version()).substr(2));
+  const int glibc = std::min(running, macroNumber(macros, "__GLIBC_MINOR__"));
+  if (glibc >= kFirstVectorLibrary && !macroValue(macros, "__x86_64__").empty())
+    flags.push_back(fmt::format("-DFRIT_LIBMVEC={}", glibc));
+  return flags;
+}
+
 HostTarget targetFrom(const std::string& compiler, const std::string& macros) {
   std::string version = macroValue(macros, "__VERSION__");
   std::erase(version, '"');
   HostTarget target{fmt::format("{} ({})", compiler, version), "portable", 16, 16, macros};
   const auto has = [&](auto... names) { return (target.has(names) && ...); };
-  if (has("__aarch64__")) target.vectorRegisters = 32;
+  if (has("__aarch64__")) {
+    target.isa = "neon";
+    target.vectorRegisters = 32;
+  }
   if (!has("__AVX2__", "__FMA__", "__F16C__")) return target;
   const bool isWide = has("__AVX512F__", "__AVX512BW__", "__AVX512DQ__", "__AVX512VL__");
   target.isa = isWide ? "avx512" : "avx2";
@@ -150,20 +211,18 @@ Toolchain probeToolchain(const Command& compiler, const std::string& extraFlags,
   Toolchain toolchain = {compiler};
   appendWords(toolchain.command, compileFlags(compiler, extraFlags));
   const std::string processor = describeProcessor();
-  const Digest question = digestOf(fmt::format("{}\n{}{}", joinWords(toolchain.commandToBuild("", "")),
-                                               describePrograms(compiler), processor));
+  const Digest question =
+      digestOf(fmt::format("{}\n{}{}{}", joinWords(toolchain.commandToBuild("", "")),
+                           describePrograms(compiler), processor, gnu_get_libc_version()));
   // A script may choose another compiler each time, without changing.
   const bool repeatable = !processor.empty() && !isScript(compiler[0]);
   std::optional<std::string> macros = repeatable ? cache.get(question) : std::nullopt;
   if (!macros) {
-    macros = askForMacros(toolchain.command);
+    macros = askForMacros(compiler, toolchain.command);
     if (repeatable) cache.put(question, *macros);
   }
-  if (macroValue(*macros, "__clang__").empty()) {
-    // This pass of g++ 12 crashes on some vectors that are built lane by lane, and no kernel gains from it.
-    toolchain.command.insert(toolchain.command.begin() + std::ssize(compiler),
-                             {"-fno-tree-pre", "-fno-code-hoisting"});
-  }
+  const Command suiting = flagsSuiting(*macros);
+  toolchain.command.insert(toolchain.command.begin() + std::ssize(compiler), suiting.begin(), suiting.end());
   const std::string record = question.hex() + '\0' + joinWords(compiler) + '\0' + *macros;
   describeFrom(record, toolchain);
   const Digest latest = latestKey(extraFlags, processor);

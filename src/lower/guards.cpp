@@ -1,6 +1,7 @@
 #include "lower/guards.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "lower/lower_graph.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <optional>

@@ -1,6 +1,7 @@
 #include "lower/lower_op.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/quote.h"
 #include "graph/reader.h"
 
 namespace frit::onnx {
@@ -30,8 +31,9 @@ std::string opName(const proto::Node& node) {
 
 /// As `Conv "/conv1/Conv"`, or `Conv (giving "y")` for a node without a name.
 std::string labelOf(const proto::Node& node) {
-  if (!node.name.empty() || node.outputs.empty()) return fmt::format("{} {:?}", opName(node), node.name);
-  return fmt::format("{} (giving {:?})", opName(node), node.outputs[0]);
+  if (!node.name.empty() || node.outputs.empty())
+    return fmt::format("{} {}", opName(node), inQuotes(node.name));
+  return fmt::format("{} (giving {})", opName(node), inQuotes(node.outputs[0]));
 }
 
 /// The names that a node reads, with those that its subgraphs take from around them.
@@ -62,7 +64,7 @@ std::vector<const proto::Node*> sortNodes(const proto::Graph& graph) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     for (const std::string_view name : graph.nodes[index].outputs) {
       if (!name.empty() && !producers.emplace(name, index).second) {
-        throw Abandoned{fmt::format("{}: {:?} is defined twice", labelOf(graph.nodes[index]), name)};
+        throw Abandoned{fmt::format("{}: {} is defined twice", labelOf(graph.nodes[index]), inQuotes(name))};
       }
     }
   }
@@ -84,7 +86,7 @@ std::vector<const proto::Node*> sortNodes(const proto::Graph& graph) {
       const auto producer = producers.find(name);
       if (producer == producers.end() || states[producer->second] == State::Done) continue;
       if (states[producer->second] == State::Open) {
-        throw Abandoned{fmt::format("{}: the graph has a cycle through {:?}", labelOf(node), name)};
+        throw Abandoned{fmt::format("{}: the graph has a cycle through {}", labelOf(node), inQuotes(name))};
       }
       pending.push_back(producer->second);
     }
@@ -147,7 +149,7 @@ Symbols Importer::run(std::unordered_map<std::string_view, Symbol> inputs) {
 
 Symbols Importer::importGraph(const proto::Graph& graph, Scope scope) {
   if (std::ranges::count(entered_, &graph) != 0) {
-    throw Abandoned{fmt::format("the function {:?} calls itself", graph.name)};
+    throw Abandoned{fmt::format("the function {} calls itself", inQuotes(graph.name))};
   }
   if (std::ssize(entered_) > proto::kMaxDepth) {
     throw Abandoned{fmt::format("graphs and functions are nested more than {} deep", proto::kMaxDepth)};
@@ -195,7 +197,7 @@ Symbol Importer::lookUp(std::string_view name, const Scope& scope) {
       return importTensor(*found->second);
     }
   }
-  fail("nothing defines {:?}", name);
+  fail("nothing defines {}", inQuotes(name));
 }
 
 // A node that fails leaves its results None and the import goes on, so that one message names every problem.

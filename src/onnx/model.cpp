@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/quote.h"
 #include "graph/type.h"
 #include "onnx/importer.h"
 
@@ -24,7 +25,7 @@ auto naming(const std::string& name, const Action& action) {
 }
 
 const ElementType& elementTypeOf(const proto::Port& port, const char* role) {
-  return *naming(fmt::format("the {} {:?}", role, port.name), [&] {
+  return *naming(fmt::format("the {} {}", role, inQuotes(port.name)), [&] {
     if (port.type.elementType == 0)
       fail("the type {} is not supported", port.type.text.empty() ? "undefined" : port.type.text);
     const ElementType& type = elementType(port.type.elementType);
@@ -36,7 +37,7 @@ const ElementType& elementTypeOf(const proto::Port& port, const char* role) {
 std::string shapeText(const std::vector<proto::Dimension>& shape) {
   std::vector<std::string> sizes;
   for (const auto& [size, name] : shape) {
-    const std::string quoted = fmt::format("{:?}", name);
+    const std::string quoted = inQuotes(name);
     sizes.push_back(size >= 0      ? std::to_string(size)
                     : name.empty() ? "?"
                                    : quoted.substr(1, quoted.size() - 2));
@@ -59,14 +60,14 @@ ValueId addInput(Writer& writer, const std::string& name, const proto::Type& dec
     }
     Shape least = *type.sizes;
     std::ranges::replace(least, -1, 1);
-    naming(fmt::format("the input {:?}", name), [&] { return numel(least); });
+    naming(fmt::format("the input {}", inQuotes(name)), [&] { return numel(least); });
     type.text += "(" + text + "device=cpu)";
     sizes = {std::move(items)};
   } else {
     type = {};
   }
   const ValueId input = writer.input(name, std::move(type));
-  writer.relabel(fmt::format("the input {:?}", name));
+  writer.relabel(fmt::format("the input {}", inQuotes(name)));
   return writer.call("onnx::Expect", {input, writer.constant({ir::torchCode(dtype)}), writer.constant(sizes),
                                       writer.constant({declared.shape ? shapeText(*declared.shape) : ""})});
 }
@@ -123,7 +124,7 @@ Graph Model::graph(const Feeds& feeds, bool counted) const {
       for (const proto::Port& port : inputs(withInitializer)) {
         if (withInitializer && !feeds.contains(port.name)) continue;
         if (!given.emplace(port.name, addInputs(writer, port, feeds)).second)
-          fail("two inputs are named {:?}", port.name);
+          fail("two inputs are named {}", inQuotes(port.name));
       }
     }
     const Symbols results = Importer(contents_, storage_, writer).run(std::move(given));
@@ -132,7 +133,7 @@ Graph Model::graph(const Feeds& feeds, bool counted) const {
       const proto::Port& port = contents_.graph.outputs[k];
       const bool isTyped = !port.type.text.empty();
       if (isTyped) elementTypeOf(port, "output");
-      writer.relabel(fmt::format("the output {:?}", port.name));
+      writer.relabel(fmt::format("the output {}", inQuotes(port.name)));
       const bool isTensor = isTyped && !port.type.isSequence && !port.type.isOptional;
       if (counted && !isTensor) outputs.push_back(writer.call("onnx::CountTensors", {results[k].value}));
       outputs.push_back(isTensor ? writer.call("onnx::OneTensor", {results[k].value}) : results[k].value);
@@ -147,7 +148,7 @@ std::string Model::describe() const {
     const proto::Type& type = port.type;
     const bool isTensor = type.elementType != 0 && !type.isSequence && !type.isOptional;
     const bool isOwn = isTensor && !elementType(type.elementType).isCarried();
-    text += fmt::format("{:<7}{:?}: {}{}\n", role, port.name,
+    text += fmt::format("{:<7}{}: {}{}\n", role, inQuotes(port.name),
                         isOwn ? name(elementType(type.elementType).dtype) : type.text,
                         type.shape ? shapeText(*type.shape) : "");
   };

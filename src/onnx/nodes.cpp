@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/quote.h"
 #include "base/tensor.h"
 #include "graph/literal.h"
 #include "graph/type.h"
@@ -74,7 +75,8 @@ int64_t integerAttribute(const Use& use, std::string_view name, int64_t otherwis
 void checkAttributes(const Use& use, const std::set<std::string, std::less<>>& known) {
   for (const auto& [name, attribute] : use.attributes) {
     // ONNX keeps names that start with two underscores for tools' own notes.
-    if (!known.contains(name) && !name.starts_with("__")) fail("its attribute {:?} is not supported", name);
+    if (!known.contains(name) && !name.starts_with("__"))
+      fail("its attribute {} is not supported", inQuotes(name));
   }
 }
 
@@ -120,7 +122,7 @@ Symbols Importer::applyRow(const Row& row, Use& use) {
   for (const auto& [name, value] : row.fixed) {
     const auto given = use.attributes.find(name);
     if (given != use.attributes.end() && writer_.constant(given->second.value) != writer_.constant(value)) {
-      fail("its attribute {:?} is supported only as {}", name, ir::printLiteral(value, {}));
+      fail("its attribute {} is supported only as {}", inQuotes(name), ir::printLiteral(value, {}));
     }
   }
   for (size_t k = row.inputs; k < use.inputs.size(); ++k) {

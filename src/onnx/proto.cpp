@@ -3,47 +3,39 @@
 #include "onnx/proto.h"
 
 #include <bit>
-#include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
 #include "onnx/elements.h"
+#include "onnx/wire.h"
 
 namespace frit::onnx::proto {
 namespace {
 
-using Message = protozero::pbf_reader;
-using Wire = protozero::pbf_wire_type;
-
 /// Two bytes of a file can ask for a struct of hundreds. The largest real models have a tenth as many parts.
 constexpr int64_t kMaxParts = 4'000'000;
 
-constexpr uint32_t number(int field) { return protozero::tag_and_type(field, Wire::varint); }
-constexpr uint32_t bytes(int field) { return protozero::tag_and_type(field, Wire::length_delimited); }
-constexpr uint32_t fixed32(int field) { return protozero::tag_and_type(field, Wire::fixed32); }
-constexpr uint32_t fixed64(int field) { return protozero::tag_and_type(field, Wire::fixed64); }
-
-std::string_view textOf(Message& message) {
-  const protozero::data_view view = message.get_view();
-  return {view.data(), view.size()};
-}
+constexpr uint64_t number(int field) { return keyOf(field, Wire::Varint); }
+constexpr uint64_t bytes(int field) { return keyOf(field, Wire::Bytes); }
+constexpr uint64_t fixed32(int field) { return keyOf(field, Wire::Fixed32); }
+constexpr uint64_t fixed64(int field) { return keyOf(field, Wire::Fixed64); }
 
 std::string_view domainOf(Message& message) {
-  const std::string_view domain = textOf(message);
+  const std::string_view domain = message.text();
   return domain == "ai.onnx" ? "" : domain;
 }
 
 /// A repeated field comes one number at a time, or packed.
 void eachInteger(Message& message, const auto& take) {
-  if (message.wire_type() == Wire::varint) return take(message.get_int64());
-  for (const int64_t value : message.get_packed_int64()) take(value);
+  if (message.wire() == Wire::Varint) return take(message.integer());
+  for (Message packed = message.inner(); !packed.empty();) take(packed.integer());
 }
 
 std::pair<std::string_view, std::string_view> readEntry(Message message) {
   std::pair<std::string_view, std::string_view> entry;
   while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes(1): entry.first = textOf(message); break;
-      case bytes(2): entry.second = textOf(message); break;
+    switch (message.key()) {
+      case bytes(1): entry.first = message.text(); break;
+      case bytes(2): entry.second = message.text(); break;
       default: message.skip();
     }
   }
@@ -54,9 +46,9 @@ void readOpset(Message message, Opsets& opsets) {
   std::string_view domain;
   int64_t version = 0;
   while (message.next()) {
-    switch (message.tag_and_type()) {
+    switch (message.key()) {
       case bytes(1): domain = domainOf(message); break;
-      case number(2): version = message.get_int64(); break;
+      case number(2): version = message.integer(); break;
       default: message.skip();
     }
   }
@@ -65,13 +57,13 @@ void readOpset(Message message, Opsets& opsets) {
 
 std::vector<Dimension> readShape(Message message) {
   std::vector<Dimension> shape;
-  while (message.next(1, Wire::length_delimited)) {
+  while (message.next(bytes(1))) {
     if (shape.size() == kMaxRank) fail("a shape has more than {} dimensions", kMaxRank);
     Dimension& dimension = shape.emplace_back();
-    for (Message fields = message.get_message(); fields.next();) {
-      switch (fields.tag_and_type()) {
-        case number(1): dimension.size = std::max<int64_t>(fields.get_int64(), -1); break;
-        case bytes(2): dimension.name = textOf(fields); break;
+    for (Message fields = message.inner(); fields.next();) {
+      switch (fields.key()) {
+        case number(1): dimension.size = std::max<int64_t>(fields.integer(), -1); break;
+        case bytes(2): dimension.name = fields.text(); break;
         default: fields.skip();
       }
     }
@@ -82,9 +74,9 @@ std::vector<Dimension> readShape(Message message) {
 Type readTensorType(Message message) {
   Type type;
   while (message.next()) {
-    switch (message.tag_and_type()) {
-      case number(1): type.elementType = message.get_int32(); break;
-      case bytes(2): type.shape = readShape(message.get_message()); break;
+    switch (message.key()) {
+      case number(1): type.elementType = static_cast<int>(message.integer()); break;
+      case bytes(2): type.shape = readShape(message.inner()); break;
       default: message.skip();
     }
   }
@@ -99,13 +91,13 @@ void checkDepth(int depth) {
 Type readType(Message message, int depth) {
   checkDepth(depth);
   const auto inner = [&] {
-    Message wrapper = message.get_message();
-    return wrapper.next(1, Wire::length_delimited) ? readType(wrapper.get_message(), depth + 1) : Type();
+    Message wrapper = message.inner();
+    return wrapper.next(bytes(1)) ? readType(wrapper.inner(), depth + 1) : Type();
   };
   Type type;
   while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes(1): type = readTensorType(message.get_message()); break;
+    switch (message.key()) {
+      case bytes(1): type = readTensorType(message.inner()); break;
       case bytes(4):
         type = inner();
         if (type.isSequence || type.isOptional) type.elementType = 0;
@@ -118,7 +110,7 @@ Type readType(Message message, int depth) {
         type.text = "optional(" + type.text + ")";
         break;
       case bytes(5):
-      case bytes(8): type = {message.tag() == 5 ? "map" : "sparse_tensor"}; [[fallthrough]];
+      case bytes(8): type = {message.key() == bytes(5) ? "map" : "sparse_tensor"}; [[fallthrough]];
       default: message.skip();
     }
   }
@@ -128,9 +120,9 @@ Type readType(Message message, int depth) {
 Port readPort(Message message) {
   Port port;
   while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes(1): port.name = textOf(message); break;
-      case bytes(2): port.type = readType(message.get_message(), 0); break;
+    switch (message.key()) {
+      case bytes(1): port.name = message.text(); break;
+      case bytes(2): port.type = readType(message.inner(), 0); break;
       default: message.skip();
     }
   }
@@ -143,18 +135,18 @@ class ModelReader {
     Model model;
     bool hasGraph = false;
     while (next(message)) {
-      switch (message.tag_and_type()) {
-        case bytes(2): model.producer = textOf(message); break;
-        case bytes(4): model.domain = textOf(message); break;
-        case number(5): model.version = message.get_int64(); break;
-        case bytes(6): model.description = textOf(message); break;
+      switch (message.key()) {
+        case bytes(2): model.producer = message.text(); break;
+        case bytes(4): model.domain = message.text(); break;
+        case number(5): model.version = message.integer(); break;
+        case bytes(6): model.description = message.text(); break;
         case bytes(7):
-          model.graph = readGraph(message.get_message(), 0);
+          model.graph = readGraph(message.inner(), 0);
           hasGraph = true;
           break;
-        case bytes(8): readOpset(message.get_message(), model.opsets); break;
-        case bytes(14): model.metadata.insert(readEntry(message.get_message())); break;
-        case bytes(25): model.functions.push_back(readFunction(message.get_message())); break;
+        case bytes(8): readOpset(message.inner(), model.opsets); break;
+        case bytes(14): model.metadata.insert(readEntry(message.inner())); break;
+        case bytes(25): model.functions.push_back(readFunction(message.inner())); break;
         default: message.skip();
       }
     }
@@ -175,8 +167,8 @@ class ModelReader {
 
   Tensor readTensor(std::string_view whole) {
     Tensor tensor{.message = whole};
-    for (Message message(whole.data(), whole.size()); message.next();) {
-      switch (message.tag_and_type()) {
+    for (Message message(whole); message.next();) {
+      switch (message.key()) {
         case number(1):
         case bytes(1):
           eachInteger(message, [&](int64_t size) {
@@ -184,14 +176,14 @@ class ModelReader {
             tensor.sizes.push_back(size);
           });
           break;
-        case number(2): tensor.elementType = message.get_int32(); break;
-        case bytes(8): tensor.name = textOf(message); break;
-        case bytes(9): tensor.bytes = textOf(message); break;
+        case number(2): tensor.elementType = static_cast<int>(message.integer()); break;
+        case bytes(8): tensor.name = message.text(); break;
+        case bytes(9): tensor.bytes = message.text(); break;
         case bytes(13):
           count();
-          tensor.external.insert(readEntry(message.get_message()));
+          tensor.external.insert(readEntry(message.inner()));
           break;
-        case number(14): tensor.isExternal = message.get_int32() == 1; break;
+        case number(14): tensor.isExternal = message.integer() == 1; break;
         default: message.skip();
       }
     }
@@ -209,24 +201,24 @@ class ModelReader {
       items.push_back({std::move(item)});
     };
     while (next(message)) {
-      switch (message.tag_and_type()) {
-        case bytes(1): name = textOf(message); break;
-        case fixed32(2): attribute.value = {double{message.get_float()}}; break;
-        case number(3): attribute.value = {message.get_int64()}; break;
-        case bytes(4): attribute.value = {message.get_string()}; break;
-        case bytes(5): attribute.tensor = std::make_shared<Tensor>(readTensor(textOf(message))); break;
+      switch (message.key()) {
+        case bytes(1): name = message.text(); break;
+        case fixed32(2): attribute.value = {double{message.fixed<float>()}}; break;
+        case number(3): attribute.value = {message.integer()}; break;
+        case bytes(4): attribute.value = {std::string(message.text())}; break;
+        case bytes(5): attribute.tensor = std::make_shared<Tensor>(readTensor(message.text())); break;
         case bytes(6):
-          attribute.graph = std::make_shared<Graph>(readGraph(message.get_message(), depth + 1));
+          attribute.graph = std::make_shared<Graph>(readGraph(message.inner(), depth + 1));
           break;
-        case fixed32(7): addItem(double{message.get_float()}); break;
+        case fixed32(7): addItem(double{message.fixed<float>()}); break;
         case bytes(7):
-          for (const float item : message.get_packed_float()) addItem(double{item});
+          for (Message packed = message.inner(); !packed.empty();) addItem(double{packed.fixed<float>()});
           break;
         case number(8):
         case bytes(8): eachInteger(message, addItem); break;
-        case bytes(9): addItem(message.get_string()); break;
-        case number(20): kind = message.get_int32(); break;
-        case bytes(21): attribute.reference = textOf(message); break;
+        case bytes(9): addItem(std::string(message.text())); break;
+        case number(20): kind = static_cast<int>(message.integer()); break;
+        case bytes(21): attribute.reference = message.text(); break;
         default: message.skip();
       }
     }
@@ -243,14 +235,14 @@ class ModelReader {
   Node readNode(Message message, int depth) {
     Node node;
     while (next(message)) {
-      switch (message.tag_and_type()) {
-        case bytes(1): node.inputs.push_back(textOf(message)); break;
-        case bytes(2): node.outputs.push_back(textOf(message)); break;
-        case bytes(3): node.name = textOf(message); break;
-        case bytes(4): node.op = textOf(message); break;
-        case bytes(5): node.attributes.insert(readAttribute(message.get_message(), depth)); break;
+      switch (message.key()) {
+        case bytes(1): node.inputs.push_back(message.text()); break;
+        case bytes(2): node.outputs.push_back(message.text()); break;
+        case bytes(3): node.name = message.text(); break;
+        case bytes(4): node.op = message.text(); break;
+        case bytes(5): node.attributes.insert(readAttribute(message.inner(), depth)); break;
         case bytes(7): node.domain = domainOf(message); break;
-        case bytes(8): node.overload = textOf(message); break;
+        case bytes(8): node.overload = message.text(); break;
         default: message.skip();
       }
     }
@@ -262,13 +254,13 @@ class ModelReader {
     checkDepth(depth);
     Graph graph;
     while (next(message)) {
-      switch (message.tag_and_type()) {
-        case bytes(1): graph.nodes.push_back(readNode(message.get_message(), depth)); break;
-        case bytes(2): graph.name = textOf(message); break;
-        case bytes(5): graph.initializers.push_back(readTensor(textOf(message))); break;
-        case bytes(10): graph.description = textOf(message); break;
-        case bytes(11): graph.inputs.push_back(readPort(message.get_message())); break;
-        case bytes(12): graph.outputs.push_back(readPort(message.get_message())); break;
+      switch (message.key()) {
+        case bytes(1): graph.nodes.push_back(readNode(message.inner(), depth)); break;
+        case bytes(2): graph.name = message.text(); break;
+        case bytes(5): graph.initializers.push_back(readTensor(message.text())); break;
+        case bytes(10): graph.description = message.text(); break;
+        case bytes(11): graph.inputs.push_back(readPort(message.inner())); break;
+        case bytes(12): graph.outputs.push_back(readPort(message.inner())); break;
         case bytes(15): fail("sparse initializers are not supported");
         default: message.skip();
       }
@@ -279,15 +271,15 @@ class ModelReader {
   Function readFunction(Message message) {
     Function function;
     while (next(message)) {
-      switch (message.tag_and_type()) {
-        case bytes(1): function.body.name = textOf(message); break;
-        case bytes(4): function.body.inputs.push_back({textOf(message)}); break;
-        case bytes(5): function.body.outputs.push_back({textOf(message)}); break;
-        case bytes(7): function.body.nodes.push_back(readNode(message.get_message(), 0)); break;
-        case bytes(9): readOpset(message.get_message(), function.opsets); break;
+      switch (message.key()) {
+        case bytes(1): function.body.name = message.text(); break;
+        case bytes(4): function.body.inputs.push_back({message.text()}); break;
+        case bytes(5): function.body.outputs.push_back({message.text()}); break;
+        case bytes(7): function.body.nodes.push_back(readNode(message.inner(), 0)); break;
+        case bytes(9): readOpset(message.inner(), function.opsets); break;
         case bytes(10): function.domain = domainOf(message); break;
-        case bytes(11): function.defaults.insert(readAttribute(message.get_message(), 0)); break;
-        case bytes(13): function.overload = textOf(message); break;
+        case bytes(11): function.defaults.insert(readAttribute(message.inner(), 0)); break;
+        case bytes(13): function.overload = message.text(); break;
         default: message.skip();
       }
     }
@@ -297,44 +289,29 @@ class ModelReader {
   int64_t parts_ = 0;
 };
 
-template <class Read>
-auto withProtobufErrors(const Read& read) {
-  try {
-    return read();
-  } catch (const protozero::end_of_buffer_exception&) {
-    fail("it is cut short, or is not an ONNX model");
-  } catch (const protozero::exception&) {
-    fail("it is damaged, or is not an ONNX model");
-  }
-}
-
 }  // namespace
 
-Model readModel(std::string_view bytes) {
-  return withProtobufErrors([&] { return ModelReader().readModel({bytes.data(), bytes.size()}); });
-}
+Model readModel(std::string_view bytes) { return ModelReader().readModel(Message(bytes)); }
 
 std::string listedElements(const Tensor& tensor, int64_t width) {
   static_assert(std::endian::native == std::endian::little);
   std::string elements;
   const auto add = [&](uint64_t bits) { elements.append(reinterpret_cast<const char*>(&bits), width); };
-  withProtobufErrors([&] {
-    for (Message message(tensor.message.data(), tensor.message.size()); message.next();) {
-      switch (message.tag_and_type()) {
-        case bytes(4):
-        case bytes(10): elements += textOf(message); break;
-        case fixed32(4): add(message.get_fixed32()); break;
-        case fixed64(10): add(message.get_fixed64()); break;
-        case number(5):
-        case number(7):
-        case number(11):
-        case bytes(5):
-        case bytes(7):
-        case bytes(11): eachInteger(message, add); break;
-        default: message.skip();
-      }
+  for (Message message(tensor.message); message.next();) {
+    switch (message.key()) {
+      case bytes(4):
+      case bytes(10): elements += message.text(); break;
+      case fixed32(4): add(message.fixed<uint32_t>()); break;
+      case fixed64(10): add(message.fixed<uint64_t>()); break;
+      case number(5):
+      case number(7):
+      case number(11):
+      case bytes(5):
+      case bytes(7):
+      case bytes(11): eachInteger(message, add); break;
+      default: message.skip();
     }
-  });
+  }
   return elements;
 }
 

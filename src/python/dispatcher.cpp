@@ -34,10 +34,10 @@ class Signature {
       addTensor(*description, role);
       if (role != Pinned) addIdentity(raw);
     } else if (PyTuple_Check(raw) || PyList_CheckExact(raw)) {
-      words_.push_back(PySequence_Fast_GET_SIZE(raw));
+      words_.push_back(PySequence_Size(raw));
       for (const nb::handle item : object) add(item, role, depth + 1);
     } else if (PyDict_CheckExact(raw)) {
-      words_.push_back(PyDict_GET_SIZE(raw));
+      words_.push_back(PyDict_Size(raw));
       for (const auto [name, item] : nb::borrow<nb::dict>(object)) {
         add(name, role, depth + 1);
         add(item, role, depth + 1);
@@ -186,7 +186,7 @@ class Dispatcher {
       entry = nb::make_tuple(launcher, signature.identities);
       entries_[signature.key()] = entry;
     }
-    const auto& launcher = nb::cast<const Launcher&>(nb::handle(PyTuple_GET_ITEM(entry.ptr(), 0)));
+    const auto& launcher = nb::cast<const Launcher&>(nb::handle(PyTuple_GetItem(entry.ptr(), 0)));
     return launcher.launch(signature.tensors, args, kwargs);
   }
 

@@ -7,6 +7,7 @@
 // needs: isa/sse2.h
 // needs: isa/avx2.h
 // needs: isa/avx512.h
+// needs: isa/neon.h
 
 namespace frit {
 

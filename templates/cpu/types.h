@@ -91,6 +91,18 @@ FRIT_INLINE constexpr T fromBits(u64 bits) {
   return FRIT_BITS(T, Unsigned<T>(bits));
 }
 
+#if !__has_builtin(__builtin_shufflevector)  // g++ 11
+template <int... I, class V>
+FRIT_INLINE auto shuffleLanes(V a, V b) {
+  if constexpr (sizeof...(I) == kLanes<V>) {
+    return __builtin_shuffle(a, b, Unsigned<V>{I...});
+  } else {
+    return vec<Lane<V>, sizeof...(I)>{(I < kLanes<V> ? a : b)[I % kLanes<V>]...};
+  }
+}
+#define __builtin_shufflevector(a, b, ...) ::frit::shuffleLanes<__VA_ARGS__>(a, b)
+#endif
+
 /// Lanes First, First + Step, ... of a followed by b.
 template <int First, int Step, class V, int... I>
 FRIT_INLINE auto pickLanes(V a, V b, Sequence<int, I...>) {

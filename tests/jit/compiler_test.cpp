@@ -6,6 +6,7 @@
 #include <cfenv>
 #include <clocale>
 #include <csignal>
+#include <fstream>
 #include <locale>
 #include <thread>
 
@@ -71,6 +72,22 @@ TEST_CASE_FIXTURE(Sandbox, "kernels can call libm, libmvec, memcpy and libgcc") 
   CHECK(callKernel(HostCompiler(config).load({source})[0], 4) == 5 + 4 + 1 + 2);
 }
 #endif
+
+TEST_CASE_FIXTURE(Sandbox, "a compiler that is too old is named as such") {
+  config.cxx = "g++ -w -U__GNUC__ -D__GNUC__=10";
+  CHECK(occurrences(errorFrom([&] { HostCompiler(config).target(); }), "too old: it is g++ 10") == 1);
+  config.cxxFlags = "-std=unheard-of";  // as g++ 9 takes -std=c++20
+  CHECK(occurrences(errorFrom([&] { HostCompiler(config).target(); }), "too old: it is g++ 10") == 1);
+}
+
+TEST_CASE_FIXTURE(Sandbox, "libmvec's functions are those of the compiler's C library") {
+  const std::string headers = folder("sysroot");
+  std::ofstream(headers + "/features.h") << "#define __GLIBC_MINOR__ 17\n";
+  config.cxx = "g++ -I " + headers;
+  KernelSource source = kernelAdding(1);
+  source.preludes.emplace_back("#ifdef FRIT_LIBMVEC\n#error\n#endif\n");
+  CHECK(callKernel(HostCompiler(config).load({source})[0], 1) == 2);
+}
 
 TEST_CASE_FIXTURE(Sandbox, "source that does not compile is kept, and nothing else is") {
   const std::string error = errorFrom([&] { HostCompiler(config).load({kernelWithBody("return oops;")}); });

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <boost/algorithm/string/replace.hpp>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -135,7 +134,7 @@ std::string graphText(std::span<const Fixture> fixtures) {
   for (size_t k = 0; k < fixtures.size(); ++k) {
     const auto append = [&](std::string& whole, const char* separator, const std::string& part) {
       if (!whole.empty() && !part.empty()) whole += separator;
-      whole += boost::replace_all_copy(part, "%", fmt::format("%f{}.", k));
+      for (const char c : part) whole += c == '%' ? fmt::format("%f{}.", k) : std::string(1, c);
     };
     append(parameters, ", ", fixtures[k].parameters);
     append(body, "", fixtures[k].body);

@@ -1,5 +1,6 @@
 // The commands that describe Frit itself: `frit ops`, `frit doctor` and `frit cache`.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <frit/compiler.h>
 
 #include "base/error.h"

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "base/quote.h"
 #include "ops/families.h"
 
 namespace frit {
@@ -84,7 +85,8 @@ Shape countFrom(int64_t first, int64_t end) {
 
 size_t choose(const char* what, const std::string& given, std::initializer_list<std::string_view> names) {
   const auto* found = std::ranges::find(names, given);
-  if (found == names.end()) fail("the {} {:?} is not one of: {}", what, given, fmt::join(names, ", "));
+  if (found == names.end())
+    fail("the {} {} is not one of: {}", what, inQuotes(given), fmt::join(names, ", "));
   return found - names.begin();
 }
 

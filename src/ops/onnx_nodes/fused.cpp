@@ -1,4 +1,5 @@
 // What else ONNX Runtime's optimiser joins into one node. Frit takes it apart, and fuses it anew.
+#include "base/quote.h"
 #include "ops/onnx_nodes/array.h"
 
 namespace frit::onnx_nodes {
@@ -24,7 +25,7 @@ Array activate(const Array& x, const std::string& name, const Operand& parameter
   if (name == "LeakyRelu") return x("leaky_relu", given(0, 0.01));
   if (name == "ScaledTanh") return (x * given(1, 1))("tanh") * given(0, 1);
   if (name == "ThresholdedRelu") return x("threshold", given(0, 1), 0);
-  fail("the activation {:?} is not supported", name);
+  fail("the activation {} is not supported", inQuotes(name));
 }
 
 Array fusedMatMul(const Array& a, const Array& b, double alpha, bool transposeA, bool transposeB, bool batchA,

@@ -2,6 +2,7 @@
 // and what comes after. `side` is the direction's position in the weights.
 #include <cmath>
 
+#include "base/quote.h"
 #include "ops/onnx_nodes/array.h"
 
 namespace frit::onnx_nodes {
@@ -152,7 +153,7 @@ Operand::List linearAttention(const Array& query, const Array& key, const Array&
   const bool corrects = static_cast<bool>(rate);
   if (choose("update_rule", rule, {"linear", "gated", "delta", "gated_delta"}) !=
       (decays ? 1U : 0U) + (corrects ? 2U : 0U)) {
-    fail("decay and beta do not suit the update_rule {:?}", rule);
+    fail("decay and beta do not suit the update_rule {}", inQuotes(rule));
   }
   const int64_t heads = valueHeads > 0 ? valueHeads : keyHeads;
   // As [steps, batch, heads, rows, features]: several heads of `x` may read one state, or several states one

@@ -35,11 +35,7 @@ struct Portable {
 
   // The rest are used only where their flag is set. Each takes vectors of at least 16 bytes.
 
-#ifdef __ARM_FEATURE_FMA
-  static constexpr bool kHasFma = true;
-#else
   static constexpr bool kHasFma = false;
-#endif
   static constexpr bool kHasFloatOps = false;
   template <class V> static V fma(V a, V b, V c);
   template <class V> static V sqrt(V x);

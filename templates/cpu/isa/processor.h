@@ -24,8 +24,13 @@ inline bool permitTiles() {
 #else
 
 inline bool permitTiles() { return false; }
-inline void relax() { asm volatile(""); }
 inline bool streamingPays() { return false; }
+
+inline void relax() {
+#ifdef __aarch64__
+  asm volatile("isb");  // Most cores take `yield` for no instruction at all.
+#endif
+}
 
 #endif
 
