@@ -8,6 +8,7 @@
 // needs: isa/avx2.h
 // needs: isa/avx512.h
 // needs: isa/neon.h
+// needs: isa/stand_in.h
 
 namespace frit {
 

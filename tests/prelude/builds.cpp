@@ -30,9 +30,10 @@ std::vector<InstructionSet> instructionSets() {
 
 std::vector<ProbeBuild> buildProbes() {
   std::string prelude;
-  for (const char* name : {"types", "isa/portable", "isa/sse2", "isa/avx2", "isa/avx512", "isa/neon", "simd",
-                           "arithmetic", "memory", "strided", "math/common", "math/exp", "math/log",
-                           "math/tanh", "math/sigmoid", "math/erf", "math/gelu", "math/library"}) {
+  for (const char* name :
+       {"types", "isa/portable", "isa/sse2", "isa/avx2", "isa/avx512", "isa/neon", "isa/stand_in", "simd",
+        "arithmetic", "memory", "strided", "math/common", "math/exp", "math/log", "math/tanh", "math/sigmoid",
+        "math/erf", "math/gelu", "math/library"}) {
     prelude += readWholeFile(fmt::format("{}/templates/cpu/{}.h", FRIT_SOURCE_DIR, name));
   }
   const std::string folder = FRIT_SOURCE_DIR "/tests/prelude/";
