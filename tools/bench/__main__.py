@@ -1,11 +1,24 @@
 import argparse
+import importlib
 import os
 import sys
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-SUITES = ["large", "small", "other", "gather", "overheads", "peak", "growth", "models", "engines", "further"]
+SUITES = [
+    "large",
+    "small",
+    "other",
+    "gather",
+    "overheads",
+    "peak",
+    "growth",
+    "models",
+    "training",
+    "engines",
+    "further",
+]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,8 +41,11 @@ def run(options: argparse.Namespace, caches: Path) -> None:
     import torch
     from torch._inductor import cpu_vec_isa
 
-    from . import engines, gathers, kernels, models, networks, others, overheads, peak, report, timing  # noqa: F401
+    from . import engines, kernels, models, networks, overheads, peak, report, timing, training
     from .workloads import WORKLOADS
+
+    for module in ("others", "gathers"):  # They add to WORKLOADS.
+        importlib.import_module(f".{module}", __package__)
 
     on_cpu = options.device == "cpu"
     if on_cpu and not cpu_vec_isa.pick_vec_isa():
@@ -70,8 +86,9 @@ def run(options: argparse.Namespace, caches: Path) -> None:
                 f"Planning {name}: {overheads.planning_seconds_per_op(name) * 1e6:.1f} microseconds per op\n"
             )
     if "peak" in options.suites and on_cpu:
-        rates = ", ".join(f"{side} {rate / 1e9:.0f}" for side, rate in peak.flops().items())
-        print(f"GFLOP/s in a product of side {peak.SIDE}: {rates}\n")
+        for title, flops in peak.flops().items():
+            rates = ", ".join(f"{side} {rate / 1e9:.0f}" for side, rate in flops.items())
+            print(f"GFLOP/s in {title}: {rates}\n")
     for name in (
         chosen(["bias_gelu", "add_layer_norm", "column_sums"])
         if "growth" in options.suites and on_cpu
@@ -87,6 +104,9 @@ def run(options: argparse.Namespace, caches: Path) -> None:
             for name in names
         ]
         print(report.table(["Peak resident MB on the CPU", "Frit", "eager"], peaks))
+    if "training" in options.suites and (names := chosen(list(training.STEPS))):
+        steps = [training.race_step(name, options.device) for name in names]
+        print(f"### training\n\n{report.speed_table(steps)}", flush=True)
     for suite, known in (("engines", networks.TUNED), ("further", networks.FURTHER)):
         if suite in options.suites and on_cpu and (names := chosen(list(known))):
             # ONNX Runtime has no setting that limits its instructions.

@@ -117,3 +117,27 @@ def pairwise_distance(a: Tensor, b: Tensor) -> Tensor:
 @workload("other", lambda n: [(n, 1), (64,)], 301, 60_001, 600_001)
 def sine_features(position: Tensor, frequency: Tensor) -> Tensor:
     return torch.cat([torch.sin(position * frequency), torch.cos(position * frequency)], -1)
+
+
+@workload("other", lambda n: [(n, 32, 126, 126)], 1, 8, 64)
+def reflection_pad(x: Tensor) -> Tensor:
+    return F.pad(x, (2, 2, 2, 2), mode="reflect")
+
+
+@workload("other", lambda n: [(n, 1001)], 31, 4001, 40001)
+def row_cumsum(x: Tensor) -> Tensor:
+    return x.cumsum(-1)
+
+
+@workload("other", lambda n: [(n, 96, 28, 28), (n, 96, 28, 28), (96, 1, 3, 3)], 1, 16, 128)
+def depthwise_weight_gradient(gradient: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    geometry = [1, 1], [1, 1], [1, 1], False, [0, 0], 96
+    return torch.ops.aten.convolution_backward(gradient, x, weight, None, *geometry, [False, True, False])[1]
+
+
+@workload("other", lambda n: [(4, 4), (4, 4), (4,)], 1, 1, 1)
+def tiny_tensors(state: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+    for _ in range(6):
+        state = torch.tanh(state @ matrix + bias)
+        state = state - state.mean(0)
+    return state

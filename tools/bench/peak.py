@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from functools import partial
 
 import frit
@@ -36,7 +37,7 @@ extern "C" float multiplyAdd(long products, float factor) {
 """
 
 
-def flops() -> dict[str, float]:
+def flops() -> dict[str, dict[str, float]]:
     """Float32 operations per second, of Frit's and eager's product and of the bare loop."""
     with tempfile.TemporaryDirectory() as folder:
         target = os.environ.get("FRIT_CXXFLAGS", "-march=native").split()
@@ -54,9 +55,19 @@ def flops() -> dict[str, float]:
         ]
         subprocess.run(command, input=SOURCE, text=True, check=True)
         loop = ctypes.CDLL(f"{folder}/peak.so").multiplyAdd
-    a, b = torch.randn(SIDE, SIDE), torch.randn(SIDE, SIDE)
-    product = frit.compile(torch.mm)
-    torch.testing.assert_close(product(a, b), a @ b, rtol=1e-4, atol=1e-3)
     bare = partial(loop, ctypes.c_long(SIDE**3), ctypes.c_float(0.5))
-    seconds = race({"frit": partial(product, a, b), "eager": partial(torch.mm, a, b), "peak": bare})
-    return {side: 2 * SIDE**3 / time for side, time in seconds.items()}
+
+    def rates(
+        own: Callable[..., torch.Tensor], eager: Callable[..., torch.Tensor], *inputs: torch.Tensor
+    ) -> dict[str, float]:
+        result = eager(*inputs)
+        torch.testing.assert_close(own(*inputs), result, rtol=1e-4, atol=1e-3)
+        seconds = race({"frit": partial(own, *inputs), "eager": partial(eager, *inputs), "peak": bare})
+        products = result.numel() * inputs[0].shape[1]
+        return {side: 2 * (SIDE**3 if side == "peak" else products) / time for side, time in seconds.items()}
+
+    layer = torch.nn.Linear(768, 3072, bias=False)
+    return {
+        f"a product of side {SIDE}": rates(frit.compile(torch.mm), torch.mm, *torch.randn(2, SIDE, SIDE)),
+        "128 by 768 by 3,072, bound": rates(frit.compile(layer, freeze=True), layer, torch.randn(128, 768)),
+    }

@@ -84,6 +84,20 @@ def huber_loss(x: Array, y: Array) -> Array:
     return jnp.where(error < 1, 0.5 * error * error, error - 0.5).mean()
 
 
+def depthwise_weight_gradient(gradient: Array, x: Array, weight: Array) -> Array:
+    def forward(weight: Array) -> Array:
+        return lax.conv_general_dilated(x, weight, (1, 1), "SAME", feature_group_count=len(weight))
+
+    return jax.vjp(forward, weight)[1](gradient)[0]
+
+
+def tiny_tensors(state: Array, matrix: Array, bias: Array) -> Array:
+    for _ in range(6):
+        state = jnp.tanh(state @ matrix + bias)
+        state = state - state.mean(0)
+    return state
+
+
 FUNCTIONS: dict[str, Callable] = {
     "lstm_cell": lstm_cell,
     "bias_gelu": lambda x, bias: nn.gelu(x + bias, approximate=False),
@@ -140,6 +154,10 @@ FUNCTIONS: dict[str, Callable] = {
     "sine_features": lambda position, frequency: jnp.concatenate(
         [jnp.sin(position * frequency), jnp.cos(position * frequency)], -1
     ),
+    "reflection_pad": lambda x: jnp.pad(x, [(0, 0)] * 2 + [(2, 2)] * 2, "reflect"),
+    "row_cumsum": lambda x: x.cumsum(-1),
+    "depthwise_weight_gradient": depthwise_weight_gradient,
+    "tiny_tensors": tiny_tensors,
 }
 
 

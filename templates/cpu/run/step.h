@@ -78,6 +78,8 @@ struct Context {
 
 /// One index that counts through several axes, and what some affine forms add up to along it.
 struct Digits {
+  static constexpr int kMaxAxes = 64;  ///< Each has an extent of 2 or more.
+
   List<i64> extents;  ///< The innermost first. There is at least one.
   List<i64> strides;  ///< For each axis, one for each form.
   i64 forms = 1;
@@ -105,11 +107,25 @@ struct Digits {
   /// Calls `take(k, value)` with a form's value at the kth position of `span`.
   template <class Take>
   void tabulate(const Context& c, Span span, i64 form, const Take& take) const {
-    const i64 stride = c.at(strides)[form];
-    for (i64 position = span.begin; position < span.end;) {
-      i64 value = offsetOf(c, position, form);
-      for (const i64 end = least(runEnd(position), span.end); position < end; ++position, value += stride)
-        take(position - span.begin, value);
+    const i64* const extent = c.at(extents);
+    const i64* const stride = c.at(strides) + form;
+    const i64 step = stride[0];
+    i64 digits[kMaxAxes], value = 0;
+    for (i64 axis = 0, rest = span.begin; axis < extents.count; ++axis) {
+      const i64 above = rest < extent[axis] ? 0 : rest / extent[axis];
+      digits[axis] = rest - above * extent[axis];
+      value += digits[axis] * stride[axis * forms];
+      rest = above;
+    }
+    for (i64 k = 0; k < span.size();) {
+      const i64 end = least(k + run - digits[0], span.size());
+      for (; k < end; ++k, value += step) take(k, value);
+      digits[0] = run;
+      for (i64 axis = 0; axis + 1 < extents.count && digits[axis] == extent[axis]; ++axis) {
+        value += stride[(axis + 1) * forms] - extent[axis] * stride[axis * forms];
+        digits[axis] = 0;
+        ++digits[axis + 1];
+      }
     }
   }
 };
