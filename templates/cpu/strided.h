@@ -168,6 +168,19 @@ FRIT_INLINE V loadEveryOtherWhere(const E* p, M mask) {
   }
 }
 
+/// p[0], p[-1], ... for the lanes in a mask, as at the edges of a reflected tensor.
+template <class V, class E, class M>
+FRIT_INLINE V loadReversedWhere(const E* p, M mask) {
+  if constexpr (kLanes<V> == 1) {
+    return loadMasked<V>(p, mask);
+  } else {
+    constexpr int last = kLanes<V> - 1;
+    if (!any(mask)) return V{};
+    const V forward = loadMasked<V>(p - last, pickLanes<last, -1>(mask, mask, Indices<kLanes<V>>{}));
+    return pickLanes<last, -1>(forward, forward, Indices<kLanes<V>>{});
+  }
+}
+
 /// Stores vector number Piece of the interleaving of Count values, and those after it.
 template <int Count, int Piece, class E, class V, int... I>
 FRIT_INLINE void storePieces(E* p, const V (&x)[Count], Sequence<int, I...> lanes) {

@@ -121,6 +121,8 @@ std::string StatementPrinter::load(ValueNumber value, int copy, Part part) const
   if (guard < 0) return whole;
   if (!isVector(guard)) return fmt::format("{} ? {} : {}{{}}", name(guard), whole, held);
   if (consecutive) return fmt::format("loadMasked<{}>({}, {})", held, at, wanted);
+  if (tuning_.slots[instruction.slot].lanes == Lanes::Every && tuning_.slots[instruction.slot].stride == -1)
+    return fmt::format("loadReversedWhere<{}>({}, vbool({}))", held, at, wanted);
   const std::string some = isEveryOther
                                ? fmt::format("loadEveryOtherWhere<{}>({}, vbool({}))", held, at, wanted)
                                : fmt::format("any({3}) ? loadStridedWhere<{0}>({1}, s{2}, {3}) : {0}{{}}",
