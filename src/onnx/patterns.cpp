@@ -58,6 +58,14 @@ std::vector<Pattern> makePatterns() {
       "LogSoftmax(x, axes)");
   add("log(Reduce('sum', x, axes, keep, none))", "Reduce('logsum', x, axes, keep, none)");
 
+  // Products of quantized tensors multiply their integers.
+  add("to(MatMulInteger(a, b, aZero, bZero), type)", "CastMatMulInteger(a, b, aZero, bZero, type)");
+  const std::string reals =
+      "Dequantize(a, aScale, aZero, aAxis, 0, None), Dequantize(b, bScale, bZero, bAxis, 0, None)";
+  const std::string bytes = "a, aScale, aZero, aAxis, b, bScale, bZero, bAxis";
+  add("Conv(" + reals + ", bias, window, groups)", "ConvDequantized(" + bytes + ", bias, window, groups)");
+  add("matmul(" + reals + ")", "MatMulDequantized(" + bytes + ")");
+
   // PyTorch's exporters scale both the query and the key, and may turn the NaNs of a hidden row into zeros.
   const std::string products = "matmul(mul(query, a), mul(key, b))";
   for (const bool masked : {true, false}) {

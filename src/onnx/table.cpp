@@ -247,8 +247,8 @@ constexpr Entry kStandardOps[] = {
     {"DequantizeLinear", 10, "Dequantize($0, $1, $2, axis=1, block_size=0, dtype(output_dtype?))"},
     {"DynamicQuantizeLinear", 11, "*DynamicQuantize($0)"},
     {"MatMulInteger", 10, "MatMulInteger($0, $1, $2, $3)"},
-    {"QLinearConv", 10, "Requantize(ConvInteger($0, $3, $2, $5, {window}, group=1), $8, $1, $4, 1, $6, $7)"},
-    {"QLinearMatMul", 10, "Requantize(MatMulInteger($0, $3, $2, $5), None, $1, $4, -1, $6, $7)"},
+    {"QLinearConv", 10, "Requantize(ConvCentred($0, $3, $2, $5, {window}, group=1), $8, $1, $4, 1, $6, $7)"},
+    {"QLinearMatMul", 10, "Requantize(MatMulCentred($0, $3, $2, $5), None, $1, $4, -1, $6, $7)"},
     {"QuantizeLinear", 10,
      "Quantize($0, $1, $2, axis=1, block_size=0, dtype(output_dtype?), limits)",
      "saturate precision"},
@@ -326,10 +326,10 @@ constexpr Entry kMicrosoftOps[] = {
     {"GatherBlockQuantized", 1,
      "GatherBlockQuantized($0, $1, $2, $3, gather_axis=0, quantize_axis=1, block_size=128, bits=4, "
      "carried=False)"},
-    {"MatMulIntegerToFloat", 1, "AddAny(Requantize(MatMulInteger($0, $1, $4, $5), None, $2, $3, -1), $6)"},
+    {"MatMulIntegerToFloat", 1, "AddAny(Requantize(MatMulCentred($0, $1, $4, $5), None, $2, $3, -1), $6)"},
     {"MatMulNBits", 1, "MatMulNBits($0, $1, $2, $3, $4, $5, K, N, bits=4, block_size)", "accuracy_level"},
     {"QAttention", 1,
-     "*PackedAttention(add(Requantize(MatMulInteger($0, $1, $6, $7), None, $3, $4, -1), $2), $5, $8, "
+     "*PackedAttention(add(Requantize(MatMulCentred($0, $1, $6, $7), None, $3, $4, -1), $2), $5, $8, "
      "None, num_heads, None, scale=0., mask_filter_value=-10000., unidirectional=0)"},
     {"QEmbedLayerNormalization", 1,
      "*EmbedLayerNormalization($0, $1, Dequantize($2, $8, $13, 0, 0), Dequantize($3, $9, $14, 0, 0), "

@@ -164,7 +164,8 @@ def test_composite_ops_arrive_whole(monkeypatch):
 
     graphs = []
     monkeypatch.setattr(
-        "frit._launch.get_or_compile", lambda *args: graphs.append(str(args[0])) or frit.get_or_compile(*args)
+        "frit._launch.get_or_compile",
+        lambda *args, **named: graphs.append(str(args[0])) or frit.get_or_compile(*args, **named),
     )
     x, weight = torch.randn(2, 2, 4, 8), torch.randn(8, 8)
     assert_same(compiled(function)(x, weight), function(x, weight))

@@ -5,9 +5,12 @@ import subprocess
 import sys
 
 import frit
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+
+import onnx
 
 # For normal weights and values: somewhat more than the rounding of each precision comes to.
 BOUNDS = {"bf16": 0.004, "int8": 0.015, "int4": 0.1}
@@ -73,6 +76,58 @@ def test_special_values_stay_in_their_rows_and_columns(precision):
     result, expected = run(linear(weight), precision, x)[0], x @ weight.T
     assert torch.equal(result.isfinite(), expected.isfinite())
     assert not result[6, 8:].any() and not result[7:, 8].any()
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_weights_that_agree_across_a_vocabulary_survive_a_huge_value(precision):
+    x, weight = torch.randn(3, 100), torch.randn(4100, 100)
+    x[:, 70], weight[:, 70] = 1000, 2 + weight[:, 70] / 1000
+    result, expected = run(linear(weight), precision, x)[0], x @ weight.T
+    assert error_of(result - 2000, expected - 2000) < BOUNDS[precision]
+
+
+def onnx_model(text, **weights):
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + text)
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(value, name) for name, value in weights.items()
+    )
+    return model
+
+
+@pytest.mark.parametrize("rows", [1, 37])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_quantized_files_keep_their_integers(rows, dtype, tmp_path):
+    random, limits = np.random.default_rng(0), np.iinfo(dtype)
+    x = random.integers(0, 256, (rows, 1500), np.uint8)
+    weight = random.integers(limits.min, limits.max + 1, (1500, 50), dtype)
+    zero = random.integers(limits.min, limits.max + 1, 50, dtype)
+    x[0], weight[:, 0], zero[0] = 255, limits.min, limits.max
+    text = """g (uint8[M, 1500] x) => (float[M, 50] y) {
+        sums = MatMulInteger(x, weight, x_zero, zero)
+        y = Cast<to=1>(sums) }"""
+    onnx.save(onnx_model(text, weight=weight, x_zero=np.uint8(3), zero=zero), tmp_path / "m.onnx")
+    result, text = run(frit.Graph.load(tmp_path / "m.onnx"), "int4", x)
+    assert "gemm, integers" in text
+    assert np.array_equal(result, ((x.astype(int) - 3) @ (weight.astype(int) - zero)).astype(np.float32))
+
+
+def test_a_convolution_between_dequantizations_multiplies_integers(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.integers(0, 256, (1, 32, 9, 9), np.uint8)
+    weight, scale = random.integers(-128, 128, (48, 32, 3, 3), np.int8), random.random(48, np.float32)
+    text = """g (uint8[1, 32, 9, 9] x) => (float[1, 48, 9, 9] y) {
+        image = DequantizeLinear(x, x_scale, x_zero)
+        filters = DequantizeLinear<axis=0>(weight, scale)
+        y = Conv<pads=[1, 1, 1, 1]>(image, filters, scale) }"""
+    model = onnx_model(text, weight=weight, scale=scale, x_scale=np.float32(0.5), x_zero=np.uint8(100))
+    onnx.save(model, tmp_path / "m.onnx")
+    result, text = run(frit.Graph.load(tmp_path / "m.onnx"), "exact", x)
+    filters, bias = torch.tensor(weight).double(), torch.tensor(scale).double()
+    expected = F.conv2d(
+        (torch.tensor(x).double() - 100) / 2, filters * bias[:, None, None, None], bias, padding=1
+    )
+    assert error_of(result, expected) < 1e-7
+    assert "gemm, integers" in text
 
 
 def test_precision_is_part_of_the_cache_key_and_leaves_exact_alone():
@@ -141,6 +196,6 @@ def test_other_instruction_sets(flags, needs):
     with open("/proc/cpuinfo") as features:
         if needs not in features.read().split():
             pytest.skip(f"this processor lacks {needs}")
-    chosen = "error_is or rounded_operands or saturates or special_values"
+    chosen = "keep_their_integers or error_is or rounded_operands or saturates or special_values"
     command = [sys.executable, "-m", "pytest", "-q", "-x", __file__, "-k", chosen]
     subprocess.run(command, env={**os.environ, "FRIT_CXXFLAGS": flags}, check=True)

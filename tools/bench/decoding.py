@@ -1,7 +1,7 @@
 """Times a decoder against the bandwidth of memory, and measures a language model's perplexity.
 
-    python -m tools.bench.decoding speed FOLDER
-    python -m tools.bench.decoding perplexity MODEL TEXT_FILE
+python -m tools.bench.decoding speed FOLDER
+python -m tools.bench.decoding perplexity MODEL TEXT_FILE
 """
 
 import math

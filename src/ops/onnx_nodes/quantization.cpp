@@ -102,6 +102,59 @@ Array convolveIntegers(const Array& x, const Array& weight, const MaybeArray& xZ
   return sums("round").to(DType::Int32);  // a convolution's method may transform its operands
 }
 
+/// The sums of MatMulInteger for a reader that wants floats. A CPU sums them as integers, and rounds once.
+Array multiplyCentred(const Array& a, const Array& b, const MaybeArray& aZero, const MaybeArray& bZero) {
+  return centred(a, aZero, -2, DType::Float32)("matmul", centred(b, bZero, -1, DType::Float32));
+}
+
+Array convolveCentred(const Array& x, const Array& weight, const MaybeArray& xZero,
+                      const MaybeArray& weightZero, const Operand& attributes, int64_t groups) {
+  return centred(x, xZero, 1, DType::Float32)("onnx::Conv", centred(weight, weightZero, 0, DType::Float32),
+                                              Operand(), attributes, groups)("round");
+}
+
+Array castProduct(const Array& a, const Array& b, const MaybeArray& aZero, const MaybeArray& bZero,
+                  DType dtype) {
+  return dtype == DType::Float32 ? multiplyCentred(a, b, aZero, bZero)
+                                 : multiplyIntegers(a, b, aZero, bZero).to(dtype);
+}
+
+/// The operands of a DequantizeLinear that a product reads.
+struct Quantized {
+  Array bytes, scale;
+  MaybeArray zero;
+  int64_t axis;
+
+  Array real() const { return dequantize(bytes, scale, zero, axis, 0, {}); }
+  /// Whether its scales can be taken out of the sums: there is one, or one for each slice along `dim`.
+  bool factorsOut(std::optional<int64_t> dim) const {
+    if (elementSize(bytes.dtype()) != 1 || !isInteger(bytes.dtype()) || scale.dtype() != DType::Float32)
+      return false;
+    if (bytes.rank() < 2 || (zero && zero.numel() != scale.numel())) return false;
+    return scale.numel() == 1 || (dim && bytes.axis(axis) == bytes.axis(*dim) &&
+                                  scale.shape() == Shape{bytes.size(bytes.axis(axis))});
+  }
+};
+
+Array convolveDequantized(const Array& x, const Array& xScale, const MaybeArray& xZero, int64_t xAxis,
+                          const Array& w, const Array& wScale, const MaybeArray& wZero, int64_t wAxis,
+                          const MaybeArray& bias, const Operand& attributes, int64_t groups) {
+  const Quantized image{x, xScale, xZero, xAxis}, weight{w, wScale, wZero, wAxis};
+  if (!image.factorsOut({}) || !weight.factorsOut(0))
+    return image.real()("onnx::Conv", weight.real(), bias, attributes, groups);
+  const auto perFilter = [&](const Array& each) { return each.reshape(along(x.rank(), 1, each.numel())); };
+  const Array sums =
+      convolveCentred(x, w, xZero, wZero, attributes, groups) * perFilter(wScale * xScale.reshape({}));
+  return bias ? sums + perFilter(bias) : sums;
+}
+
+Array multiplyDequantized(const Array& a, const Array& aScale, const MaybeArray& aZero, int64_t aAxis,
+                          const Array& b, const Array& bScale, const MaybeArray& bZero, int64_t bAxis) {
+  const Quantized left{a, aScale, aZero, aAxis}, right{b, bScale, bZero, bAxis};
+  if (!left.factorsOut({}) || !right.factorsOut(-1)) return left.real()("matmul", right.real());
+  return multiplyCentred(a, b, aZero, bZero) * (bScale.reshape({-1}) * aScale.reshape({}));
+}
+
 /// Integer sums as reals, or in the result's quantization if it has one. A vector of `bias` or `rightScale`
 /// lies along `axis`, and one of `leftScale` along the rows.
 Array requantize(Array sums, const MaybeArray& bias, const Array& leftScale, const Array& rightScale,
@@ -120,15 +173,14 @@ Array requantize(Array sums, const MaybeArray& bias, const Array& leftScale, con
 Array multiplyDynamically(const Array& a, const Array& b, const Array& scale, const MaybeArray& zero,
                           const MaybeArray& bias) {
   const std::vector<Array> left = a.arraysOf(quantizeDynamically(a));
-  return addAny(requantize(multiplyIntegers(left[0], b, left[2], zero), {}, left[1], scale, -1, {}, {}),
-                bias);
+  return addAny(requantize(multiplyCentred(left[0], b, left[2], zero), {}, left[1], scale, -1, {}, {}), bias);
 }
 
 Array quantizedGemm(const Array& a, const Array& aScale, const MaybeArray& aZero, const Array& b,
                     const Array& bScale, const MaybeArray& bZero, const MaybeArray& bias,
                     const MaybeArray& scale, const MaybeArray& zero, double alpha, bool transposeA,
                     bool transposeB) {
-  const Array sums = multiplyIntegers(transposeA ? a("t") : a, transposeB ? b("t") : b, aZero, bZero);
+  const Array sums = multiplyCentred(transposeA ? a("t") : a, transposeB ? b("t") : b, aZero, bZero);
   return requantize(sums, bias, aScale * alpha, bScale, -1, scale, zero);
 }
 
@@ -201,11 +253,16 @@ Array gatherBlocks(Array codes, const Array& positions, const Array& scales, May
 }  // namespace
 
 void defineQuantization(Registrar& registrar) {
+  define(registrar, "CastMatMulInteger", castProduct);
+  define(registrar, "ConvCentred", convolveCentred);
+  define(registrar, "ConvDequantized", convolveDequantized);
   define(registrar, "ConvInteger", convolveIntegers);
   define(registrar, "Dequantize", dequantize);
   define(registrar, "DynamicMatMul", multiplyDynamically);
   define(registrar, "DynamicQuantize", quantizeDynamically);
   define(registrar, "GatherBlockQuantized", gatherBlocks);
+  define(registrar, "MatMulCentred", multiplyCentred);
+  define(registrar, "MatMulDequantized", multiplyDequantized);
   define(registrar, "MatMulInteger", multiplyIntegers);
   define(registrar, "MatMulNBits", multiplyByBlocks);
   define(registrar, "QGemm", quantizedGemm);

@@ -58,7 +58,7 @@ template <Encoding E>
 FRIT_INLINE V valueOfSums(Words sums, const RowScale& row, Words scales, Words totals) {
   sums -= row.zero * totals;
   if constexpr (E == Encoding::Integers) return convert<V>(sums - row.total * scales);
-  return convert<V>(sums) * (V(scales) * row.scale);
+  return fma(convert<V>(sums), V(scales) * row.scale, splat<V>(row.shared));
 }
 
 /// A remainder adds to the sums of its row.

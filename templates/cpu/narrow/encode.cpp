@@ -58,7 +58,18 @@ FRIT_INLINE void storeCodes(const f32* from, i64 steps, i64 ahead, char* to, Cod
   }
 }
 
-FRIT_INLINE void quantizeRow(const f32* from, i64 depth, i64 ahead, i64 row, EncodedRows& to) {
+/// Multiplies a row by the spreads, and returns its product with the means.
+FRIT_INLINE f32 levelRow(const f32* from, const f32* levels, i64 steps, f32* to) {
+  V shared{};
+  for (i64 k = 0; k < steps; k += W) {
+    const V x = load<V>(from + k);
+    shared = fma(x, load<V>(levels + k), shared);
+    store(to + k, x * load<V>(levels + steps + k));
+  }
+  return sumOf(shared);
+}
+
+FRIT_INLINE void quantizeRow(const f32* from, i64 depth, i64 ahead, f32 shared, i64 row, EncodedRows& to) {
   const i64 steps = to.units * kSteps;
   V lows{}, highs{}, moments[2] = {};  // sums of integers, and else of squares
 #pragma GCC unroll 1
@@ -76,7 +87,7 @@ FRIT_INLINE void quantizeRow(const f32* from, i64 depth, i64 ahead, i64 row, Enc
   const f32 zero = ceil(splat<V>(-low * inverse))[0];
   const bool isFinite = moment == moment && range - range == 0;
   const f32 scale = isFinite ? range / 254 : __builtin_nanf("");
-  to.scales[row] = {scale, isFinite ? int(zero) : 0, E == Encoding::Integers ? int(moment) : 0, int(row)};
+  to.scales[row] = {scale, isFinite ? int(zero) : 0, E == Encoding::Integers ? int(moment) : 0, int(row), shared};
   const auto code = [&](V x) { return fma(x, splat<V>(inverse), splat<V>(zero + kRounder)); };
   storeCodes(from, steps, ahead, rowOf(to, row), code);
   if (E == Encoding::Integers || !isFinite || !(range * range * depth > kMaxCrest * kMaxCrest * moment)) return;
@@ -99,8 +110,10 @@ FRIT_INLINE void encodeRows(const RowEncoding& work) {
       continue;
     }
     const f32* from = gatherRow(b, row, work.room);
+    const f32 shared = work.levels ? levelRow(from, work.levels, work.to->units * kSteps, work.room) : 0;
+    if (work.levels) from = work.room;
     if constexpr (E == Encoding::Pairs) roundUnits(from, b.depth, from == work.room ? 0 : ahead, to);
-    if constexpr (E != Encoding::Pairs) quantizeRow(from, b.depth, from == work.room ? 0 : ahead, work.first + row, *work.to);
+    if constexpr (E != Encoding::Pairs) quantizeRow(from, b.depth, from == work.room ? 0 : ahead, shared, work.first + row, *work.to);
   }
 }
 

@@ -42,8 +42,9 @@ constexpr i64 linesOfBand(Encoding encoding, i64 depth) {
 struct RowScale {
   float scale;
   int zero;
-  int total;  ///< Of `byte - zero`, for Encoding::Integers.
-  int row;    ///< Of the sums that it adds to.
+  int total;     ///< Of `byte - zero`, for Encoding::Integers.
+  int row;       ///< Of the sums that it adds to.
+  float shared;  ///< What the means of levelled weights add to each sum.
 };
 
 /// Some rows of the left matrix, encoded.
@@ -60,7 +61,8 @@ struct RowEncoding {
   BlockProduct source;
   i64 first;
   EncodedRows* to;
-  float* room;  ///< For one row and one more unit.
+  float* room;          ///< For one row and one more unit.
+  const float* levels;  ///< Null, or the means of whole units and then their spreads. See run/narrow.h.
 };
 
 /// Encodes one panel of floats as bands.

@@ -15,12 +15,53 @@ struct Narrow {
   i64 plainAt = 0;    ///< A panel of floats, on its way to being encoded.
   i64 packedAt = -1;  ///< The same for a tile's height of rows. -1 if they are read in place.
   i64 roomAt = 0, rowsAt = 0, tilesAt = 0, scalesAt = 0, scratchAt = 0;
+  /// If set, the weights are *levelled*. In some steps of the depth, the columns of a language model's last
+  /// product nearly agree, and meet huge values. Bytes then hold only `(weight - mean) / spread`.
+  Place levels;
 
   explicit operator bool() const { return encoding != Encoding::None; }
   static i64 packedStride(i64 depth) { return padTo(depth, 2 * kUnitWords) + kUnitWords; }
   EncodedRows& encoded(const Context& c) const { return *reinterpret_cast<EncodedRows*>(c.scratch + rowsAt); }
 
+  i64 wholeSteps(i64 depth) const { return unitsOf(encoding, depth) * stepsOfUnit(encoding); }
+
+  /// For the steps of one unit. A step in which the mean does not dominate gets 0 and 1, which change
+  /// nothing.
+  void findLevels(Context& c, const Matrix& right, i64 columns, i64 depth, i64 width, i64 unit) const {
+    constexpr i64 kSteps = stepsOfUnit(Encoding::Bytes);
+    constexpr double kDominance = 2;  // of the mean over the deviation
+    const Span steps = Span{0, depth}.piece(unit * kSteps, kSteps);
+    const float* const plain = reinterpret_cast<const float*>(c.scratch + plainAt);
+    float* const means = reinterpret_cast<float*>(c.at(levels)) + steps.begin;
+    float* const spreads = means + wholeSteps(depth);
+    double sums[kSteps] = {}, squares[kSteps] = {};
+    // Most matrices show in their first panel that no step is of that kind.
+    for (i64 first = 0, any = 1; first < columns && any != 0; first += width) {
+      const Span part = Span{0, columns}.piece(first, width);
+      right.packLines(c, 0, part, steps, c.scratch + plainAt, width);
+      any = 0;
+      for (i64 k = 0; k < kSteps; ++k) {
+        for (i64 j = 0; k < steps.size() && j < part.size(); ++j)
+          sums[k] += plain[k * width + j], squares[k] += double(plain[k * width + j]) * plain[k * width + j];
+        const double mean = sums[k] / double(part.end),
+                     variance = squares[k] / double(part.end) - mean * mean;
+        const bool dominates = kDominance * kDominance * variance < mean * mean;
+        means[k] = dominates ? float(mean) : 0;
+        spreads[k] = dominates
+                         ? float(kDominance * __builtin_sqrt(__builtin_fabs(variance)) / __builtin_fabs(mean))
+                         : 1;
+        any |= i64(dominates);
+      }
+    }
+  }
+
   void encodePanel(Context& c, i64 width, i64 depth, char* to) const {
+    for (i64 k = 0; levels && k < depth; ++k) {
+      const float* const means = reinterpret_cast<const float*>(c.at(levels));
+      const float mean = means[k], spread = means[wholeSteps(depth) + k];
+      float* const line = reinterpret_cast<float*>(c.scratch + plainAt) + k * width;
+      for (i64 j = 0; mean != 0 && j < width; ++j) line[j] = spread > 0 ? (line[j] - mean) / spread : 0;
+    }
     const PanelEncoding work{reinterpret_cast<const float*>(c.scratch + plainAt), width, depth, to};
     c.kernel<EncodeFunction>(encode)(EncodingPart::Panel, &work);
   }
@@ -34,7 +75,8 @@ struct Narrow {
     RowEncoding work{{.runs = runs, .runsEnd = runs + 1, .depth = depth},
                      0,
                      &encoded(c),
-                     reinterpret_cast<float*>(c.scratch + roomAt)};
+                     reinterpret_cast<float*>(c.scratch + roomAt),
+                     levels ? reinterpret_cast<const float*>(c.at(levels)) : nullptr};
     BlockProduct& source = work.source;
     if (packedAt < 0) {
       source.runsEnd = listRuns(c, left, depth, runs, tables);

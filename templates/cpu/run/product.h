@@ -55,6 +55,7 @@ struct Preparation {
   i64 transform = -1;  ///< Winograd's kernel, which makes 16 matrices of each panel. Otherwise -1.
   i64 channelStep = 0, downStep = 0, acrossStep = 0;  ///< Of the depth, for that.
   i64 plainAt = 0;
+  bool findsLevels = false;  ///< It does only that, for a narrow core, and a task is a unit of the depth.
 
   i64 columnBytes() const { return core.columnBytes(transform < 0 ? depth : depth / 9 * kWinogradMatrices); }
   /// For one matrix of the batch.
@@ -63,6 +64,10 @@ struct Preparation {
   void run(Context& c, Span tasks) const {
     const i64 panels = pieces(columns, core.panelWidth);
     for (i64 task = tasks.begin; task < tasks.end; ++task) {
+      if (findsLevels) {
+        core.narrow.findLevels(c, matrix, columns, depth, core.panelWidth, task);
+        continue;
+      }
       const Span part = Span{0, columns}.piece(task % panels * core.panelWidth, core.panelWidth);
       char* const to = c.at(target) + task / panels * bytes() + part.begin * columnBytes();
       core.pack(c, matrix, task / panels, part, {0, depth}, transform < 0 ? to : c.scratch + plainAt);

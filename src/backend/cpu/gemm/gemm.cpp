@@ -67,6 +67,22 @@ run::Place preparePanels(const Product& product, run::Preparation how, bool once
   return temporary;
 }
 
+run::Place prepareLevels(const Product& product, const run::Core& core, PlanWriter& writer) {
+  const Factor& right = product.factors[1];
+  run::Preparation how{.core = core, .findsLevels = true};
+  const Digest recipe =
+      recipeOf(product, how, writer.job.schedule);  // With no depth, it is not that of panels.
+  how.columns = product.count(right.axes);
+  how.depth = product.count(product.depth);
+  const int64_t bytes = 2 * core.narrow.wholeSteps(how.depth) * core.elementBytes;
+  return writer.derive(*writer.buffer(right.form).tensor, recipe, bytes, [&](run::Place target) {
+    how.target = how.core.narrow.levels = target;
+    how.matrix = describeMatrix(product, right, Packs::Lines, writer);
+    how.core.narrow.plainAt = writer.scratch(core.depthUnit * core.panelWidth * core.elementBytes);
+    writer.addStep(run::Step::Preparation, how, {0, unitsOf(core.narrow.encoding, how.depth)}, true);
+  });
+}
+
 run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& blocking, bool isPacked,
                        PlanWriter& writer) {
   if (core.narrow)

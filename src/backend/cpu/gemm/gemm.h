@@ -13,6 +13,9 @@ run::TileKernel describeEpilogue(const Product& product, int64_t rows, int64_t c
 /// constant that it would not widen, and otherwise in a step of each call.
 run::Place preparePanels(const Product& product, run::Preparation how, bool once, PlanWriter& writer);
 
+/// Finds the levels of a constant right factor for a narrow core, once, and returns their place.
+run::Place prepareLevels(const Product& product, const run::Core& core, PlanWriter& writer);
+
 /// If `isPacked`, its tiles will come with panels.
 run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& blocking, bool isPacked,
                        PlanWriter& writer);

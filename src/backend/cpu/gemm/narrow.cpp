@@ -5,6 +5,7 @@
 #include "backend/cpu/gemm/gemm.h"
 #include "backend/cpu/gemm/gemm_step.h"
 #include "backend/cpu/threads.h"
+#include "contraction/integers.h"
 
 namespace frit::cpu {
 namespace {
@@ -25,6 +26,8 @@ constexpr int64_t kMaxByteDepth = 1 << 15;
 /// The rows of a tile, and its sums, share the second-level cache with the weights that pass through.
 constexpr int64_t kMaxNarrowRows = 256;
 constexpr int64_t kNarrowSums = 1 << 14;
+/// With so many columns, as a vocabulary has, levelling the rows takes no time to speak of.
+constexpr int64_t kMinLevelledColumns = 4096;
 
 struct EncodingNames {
   const char* hole;
@@ -39,37 +42,6 @@ const EncodingNames& namesOf(Encoding encoding) {
        {"Nibbles", "gemm, int4", "gemm, int4, AMX"},
        {"Integers", "gemm, integers", "gemm, integers, AMX"}}};
   return kNames.at(static_cast<size_t>(encoding) - 1);
-}
-
-/// The byte that an instruction widens to a float, or null.
-const Instruction* widenedByte(const Kernel& code, ValueNumber value) {
-  if (code[value].op != Op::Cast) return nullptr;
-  const Instruction& byte = code[code[value].operands[0]];
-  if (byte.dtype == DType::Int8 || byte.dtype == DType::UInt8) return &byte;
-  return byte.dtype == DType::Int32 ? widenedByte(code, code[value].operands[0]) : nullptr;
-}
-
-/// Whether the value is the same at each step of the depth.
-bool isLevel(const Product& product, const FusedKernel& formula, ValueNumber value) {
-  return std::ranges::none_of(dependencies(formula.code, {value}, std::vector<bool>(formula.code.size())),
-                              [&](ValueNumber each) {
-                                const Instruction& used = formula.code[each];
-                                return used.hasForm() && std::ranges::any_of(product.depth, [&](int axis) {
-                                         return formula.forms[used.slot].strides[axis] != 0;
-                                       });
-                              });
-}
-
-/// Whether it is a byte, less a zero point of the same type that holds for the whole depth.
-bool isCentredByte(const Product& product, const Factor& factor) {
-  if (!factor.prologue) return false;
-  const Kernel& code = factor.prologue->code;
-  const ValueNumber value = code.back().operands[2];
-  if (code[value].op != Op::Sub) return widenedByte(code, value) != nullptr;
-  const Instruction* byte = widenedByte(code, code[value].operands[0]);
-  const Instruction* zero = widenedByte(code, code[value].operands[1]);
-  return byte != nullptr && zero != nullptr && byte->dtype == zero->dtype &&
-         isLevel(product, *factor.prologue, code[value].operands[1]);
 }
 
 bool holdsBf16(const Factor& factor) {
@@ -94,7 +66,8 @@ Encoding permittedEncoding(const Product& product, const PlanWriter& writer) {
   const Precision precision = writer.job.precision;
   const int64_t depth = product.count(product.depth);
   const bool fitsBytes = depth >= kMinByteDepth && depth <= kMaxByteDepth;
-  if (isCentredByte(product, left) && isCentredByte(product, right))
+  if (right.prologue && holdsCentredBytes(product, right, writer.job.schedule) &&
+      holdsCentredBytes(product, left, writer.job.schedule))
     return depth <= kMaxByteDepth ? Encoding::Integers : Encoding::None;
   // Weights that came as integers are not quantized again.
   const bool isQuantized = !isFloating(right.dtype);
@@ -150,6 +123,8 @@ std::optional<run::Core> chooseNarrowCore(const Product& product, int64_t rows, 
   const Encoding encoding = permittedEncoding(product, writer);
   const bool isWeight = isConstant(right, writer.job.schedule);
   if (encoding == Encoding::None || (!isWeight && rows < kMinRowsToRound)) return {};
+  // Rounding floats gains nothing where the depth does not fill a unit.
+  if (encoding == Encoding::Pairs && depth < stepsOfUnit(encoding) && right.dtype == product.dtype) return {};
   const bool onTiles = rows > kStreamingRows && hasTiles(writer.target);
   const bool hasPairs = writer.target.has("__AVX512BF16__") && !writer.target.has("__AMX_BF16__") &&
                         !writer.target.has("__AMXBF16__");
@@ -225,6 +200,10 @@ std::optional<Method> addNarrowSteps(Product product, PlanWriter& writer) {
   };
   step.gemm = describeNarrowGemm(product, *core, std::min(rows, longest(rows, core->rowUnit, step.down)),
                                  longest(columns, core->columnUnit(), step.across), true, writer);
+  const bool isRounded =
+      core->narrow.encoding == Encoding::Bytes || core->narrow.encoding == Encoding::Nibbles;
+  if (isRounded && columns >= kMinLevelledColumns && product.batch.empty())
+    step.gemm.core.narrow.levels = prepareLevels(product, *core, writer);
   step.panels = preparePanels(product, {.core = step.gemm.core}, isWeight, writer);
   writer.addStep(run::Step::Product, step, {0, step.gemm.batches * step.down * step.across}, parallel);
   if (isWeight && rows > 1) linkToPredecessor(writer.plan);
