@@ -24,26 +24,28 @@ struct Computed {
 
   bool movesAlong(const AxisList& axes) const {
     const Kernel& code = kernel->code;
-    return std::ranges::any_of(dependencies(code, {number}, std::vector<bool>(code.size())),
-                               [&](ValueNumber used) {
-                                 return code[used].hasForm() && std::ranges::any_of(axes, [&](int axis) {
-                                          return kernel->forms[code[used].slot].strides[axis] != 0;
-                                        });
-                               });
+    const auto moves = [&](const Instruction& used, int axis) {
+      const bool isReducedAway = axis >= static_cast<int>(kernel->parallelAxes) && !(*this)->inLoop;
+      return used.hasForm() && !isReducedAway && kernel->forms[used.slot].strides[axis] != 0;
+    };
+    return std::ranges::any_of(
+        dependencies(code, {number}, std::vector<bool>(code.size())), [&](ValueNumber used) {
+          return std::ranges::any_of(axes, [&](int axis) { return moves(code[used], axis); });
+        });
   }
 };
 
-/// What a temporary holds, if one store fills it.
-std::optional<Computed> contentsOf(int buffer, const Schedule& schedule) {
+/// What is stored in a temporary, if one kernel fills it with plain stores.
+std::vector<Computed> contentsOf(int buffer, const Schedule& schedule) {
   if (buffer < 0 || schedule.buffers[buffer].kind != Buffer::Kind::Workspace) return {};
-  std::optional<Computed> contents;
+  std::vector<Computed> contents;
   for (const FusedKernel& kernel : schedule.kernels) {
     if (std::ranges::count(kernel.forms, buffer, &Form::buffer) == 0) continue;
     if (kernel.kind == FusedKernel::Kind::Routine) return {};
     for (const Instruction& each : kernel.code) {
       if (!each.hasEffect() || !each.hasForm() || kernel.forms[each.slot].buffer != buffer) continue;
-      if (each.op != Op::Store || contents) return {};
-      contents = {&kernel, each.operands[2]};
+      if (each.op != Op::Store || (!contents.empty() && contents[0].kernel != &kernel)) return {};
+      contents.push_back({&kernel, each.operands[2]});
     }
   }
   return contents;
@@ -62,31 +64,36 @@ bool isZeroPoint(Computed value, DType byte, const Schedule& schedule) {
     return *zero == std::floor(*zero) && *zero >= static_cast<double>(lowest(byte).integer()) &&
            *zero <= static_cast<double>(highest(byte).integer());
   }
-  const std::optional<Computed> stored =
-      value->op == Op::Load ? contentsOf(value.kernel->forms[value->slot].buffer, schedule) : std::nullopt;
-  return widenedByte(stored.value_or(value)) == byte;
+  if (value->op != Op::Load) return widenedByte(value) == byte;
+  const std::vector<Computed> stored = contentsOf(value.kernel->forms[value->slot].buffer, schedule);
+  return stored.size() == 1 && widenedByte(stored[0]) == byte;
 }
 
-/// The zero point must stay the same along `axes`.
-bool isCentredByte(Computed value, const AxisList& axes, const Schedule& schedule) {
+/// The type of a centred byte, and its zero point or -1. That must stay the same along `axes`.
+std::optional<std::pair<DType, ValueNumber>> centringOf(Computed value, const AxisList& axes,
+                                                        const Schedule& schedule) {
   if (value->op == Op::Select && value.operand(2).constant() == 0.0)
-    return isCentredByte(value.operand(1), axes, schedule);
-  if (value->op != Op::Sub) return widenedByte(value).has_value();
-  const std::optional<DType> byte = widenedByte(value.operand(0));
-  return byte && isZeroPoint(value.operand(1), *byte, schedule) && !value.operand(1).movesAlong(axes);
+    return centringOf(value.operand(1), axes, schedule);
+  const std::optional<DType> byte = widenedByte(value->op == Op::Sub ? value.operand(0) : value);
+  if (!byte) return {};
+  if (value->op != Op::Sub) return std::pair{*byte, -1};
+  if (!isZeroPoint(value.operand(1), *byte, schedule) || value.operand(1).movesAlong(axes)) return {};
+  return std::pair{*byte, value->operands[1]};
 }
 
 }  // namespace
 
 bool holdsCentredBytes(const Product& product, const Factor& factor, const Schedule& schedule) {
   if (factor.prologue)
-    return isCentredByte({&*factor.prologue, factor.prologue->code.back().operands[2]}, product.depth,
-                         schedule);
-  const std::optional<Computed> stored = contentsOf(factor.form.buffer, schedule);
-  if (!stored) return false;
-  AxisList axes(stored->kernel->extents.size());
+    return centringOf({&*factor.prologue, factor.prologue->code.back().operands[2]}, product.depth, schedule)
+        .has_value();
+  const std::vector<Computed> stored = contentsOf(factor.form.buffer, schedule);
+  if (stored.empty()) return false;
+  AxisList axes(stored[0].kernel->extents.size());
   std::iota(axes.begin(), axes.end(), 0);
-  return isCentredByte(*stored, axes, schedule);
+  const auto first = centringOf(stored[0], axes, schedule);
+  return first && std::ranges::all_of(
+                      stored, [&](Computed each) { return centringOf(each, axes, schedule) == first; });
 }
 
 }  // namespace frit

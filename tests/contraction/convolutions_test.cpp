@@ -206,7 +206,7 @@ TEST_CASE("Winograd convolutions take many channels or tiles, other dtypes and o
   checkWinograd(compiler, convolutionTrial({3, 131, 7, 7}, 149), {1, 1});
   checkWinograd(compiler, convolutionTrial({2, 19, 30, 33}, 50), {1, 1});
   checkWinograd(compiler, convolutionTrial({4, 17, 9, 8}, 19, DType::Float64), {1, 1});
-  checkWinograd(compiler, convolutionTrial({4, 17, 9, 8}, 19, DType::BFloat16), {1, 1});
+  checkWinograd(compiler, convolutionTrial({4, 17, 9, 8}, 19, DType::Float16), {1, 1});
   checkWinograd(compiler, convolutionTrial({4, 17, 9, 8}, 19), {1, 1}, {0.0, 0.0}, true);
 }
 

@@ -86,7 +86,9 @@ bool orientNarrow(Product& product, const PlanWriter& writer) {
   if (isConstant(left, schedule) == isConstant(right, schedule)) orient(product, writer);
   if (isConstant(left, schedule) && !isConstant(right, schedule)) std::swap(left, right);
   const PackMethod method = packMethod(product, left, true, writer.lanes(product.dtype));
-  return left.prologue || method == PackMethod::Transposed ||
+  // Floats would round the sums of integers, so those take a narrow core whatever it costs.
+  return left.prologue || permittedEncoding(product, writer) == Encoding::Integers ||
+         method == PackMethod::Transposed ||
          (method == PackMethod::Consecutive &&
           Runs(product, left.form, product.depth).length >= run::kMinRun);
 }
