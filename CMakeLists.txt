@@ -99,6 +99,7 @@ endif()
 add_executable(tutorial_timing EXCLUDE_FROM_ALL tools/tutorial/timing.cpp)
 target_link_libraries(tutorial_timing PRIVATE frit_core)
 
+include(tools/cmake/planner.cmake)
 include(tools/cmake/install.cmake)
 if(FRIT_PYTHON)
   include(tools/cmake/python.cmake)

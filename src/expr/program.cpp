@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/mapping.h"
 
 namespace frit {
 namespace {
@@ -15,7 +16,7 @@ class Signature {
     add(stage.kind, stage.dtype, Scalar::ofReal(stage.quantization.scale).bits, stage.quantization.zeroPoint,
         stage.argument, stage.window, stage.combine, stage.contraction, stage.axis, stage.accumulate,
         positionOf(stage.initial.node()), positionOf(stage.body.node()),
-        stage.tensor ? reinterpret_cast<intptr_t>(stage.tensor->data()) : 0);
+        stage.tensor ? identityOf(stage.tensor->data()) : 0);
     if (stage.base) add(stage.base->digest.low, stage.base->digest.high);
     for (const Shape* sizes : {&stage.shape, &stage.domain, &stage.strides}) {
       add(sizes->size());

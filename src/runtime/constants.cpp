@@ -64,8 +64,9 @@ Foldable findFoldable(const Program& program) {
 }
 
 std::vector<Tensor> evaluateConstants(const Program& program, const Foldable& foldable, Devices& devices) {
-  if (foldable.device.kind == Device::CPU &&
-      (foldable.work <= kMaxInterpretedElements || !devices.hostCompiler().mayLoad())) {
+  // A built library has the kernels for this too.
+  const bool isQuick = foldable.work <= kMaxInterpretedElements && devices.constants == nullptr;
+  if (foldable.device.kind == Device::CPU && (isQuick || !devices.mayCompile())) {
     return interpret(program, foldable.stages, {});
   }
   std::vector<Tensor> values;
@@ -98,7 +99,9 @@ std::vector<std::shared_ptr<const Tensor>> FoldedConstants::fold(Program& progra
   std::unique_lock lock(mutex_);
   std::erase_if(values_, [](const auto& entry) { return entry.second.expired(); });
   std::erase_if(foldable.stages, [&](const StageRef& stage) {
-    return (values[stage->id] = values_[stage->digest].lock()) != nullptr;
+    std::shared_ptr<const Tensor>& value = values[stage->id] = values_[stage->digest].lock();
+    if (!value && devices.constants != nullptr) value = devices.constants->find(stage->digest);
+    return value != nullptr;
   });
   lock.unlock();
   if (!foldable.stages.empty()) {
@@ -112,7 +115,10 @@ std::vector<std::shared_ptr<const Tensor>> FoldedConstants::fold(Program& progra
     }
   }
   std::vector<std::shared_ptr<const Tensor>> held;
-  for (const StageRef& stage : wanted) program.fold(stage->id, *held.emplace_back(values[stage->id]));
+  for (const StageRef& stage : wanted) {
+    if (devices.constants != nullptr) devices.constants->note(stage->digest, values[stage->id]);
+    program.fold(stage->id, *held.emplace_back(values[stage->id]));
+  }
   return held;
 }
 

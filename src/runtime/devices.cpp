@@ -8,7 +8,9 @@
 namespace frit {
 
 Devices::Devices(const Config& config)
-    : config_(config), hostCompiler_(config), cpu_(cpu::makeBackend(hostCompiler_)) {}
+    : config_(config),
+      hostCompiler_(std::make_shared<HostCompiler>(config)),
+      cpu_(cpu::makeBackend(cpu::compileWith(*hostCompiler_))) {}
 
 Backend& Devices::backend(Device device, const std::string& arch) {
   if (device.kind == Device::CPU) return *cpu_;
@@ -21,10 +23,10 @@ Backend& Devices::backend(Device device, const std::string& arch) {
 
 std::unique_ptr<Executable> Devices::compile(const BackendJob& job) {
   try {
-    if (job.device.kind != Device::CPU || hostCompiler_.mayLoad()) return backend(job.device).compile(job);
+    if (job.device.kind != Device::CPU || mayCompile()) return backend(job.device).compile(job);
   } catch (const CompilerMissing&) {  // NOLINT(bugprone-empty-catch): the warning follows
   }
-  warnOnce(hostCompiler_.whyUnavailable());
+  warnOnce(hostCompiler_->whyUnavailable());
   return nullptr;
 }
 

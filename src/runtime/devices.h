@@ -11,12 +11,27 @@
 
 namespace frit {
 
+/// Folded constants that outlast their plans, as those of a built library do.
+class ConstantStore {
+ public:
+  virtual ~ConstantStore() = default;
+  /// By the digest of its stage. Null if it must be computed.
+  virtual std::shared_ptr<const Tensor> find(const Digest& stage) = 0;
+  /// Told of each constant that a plan reads.
+  virtual void note(const Digest& /*stage*/, const std::shared_ptr<const Tensor>& /*value*/) {}
+};
+
 class Devices {
  public:
   explicit Devices(const Config& config);
+  /// With no compiler: `cpu` has the kernels of a built library, or collects them for one.
+  Devices(std::unique_ptr<Backend> cpu, ConstantStore* constants)
+      : constants(constants), cpu_(std::move(cpu)) {}
 
   const Config& config() const { return config_; }
-  const HostCompiler& hostCompiler() const { return hostCompiler_; }
+  const HostCompiler& hostCompiler() const { return *hostCompiler_; }
+  /// Whether `compile` has a chance on the CPU.
+  bool mayCompile() const { return !hostCompiler_ || hostCompiler_->mayLoad(); }
   /// Fails if the device cannot be used. With `arch`, such as "sm_90", a CUDA back end needs no GPU, and
   /// serves only to print and compile.
   Backend& backend(Device device, const std::string& arch = "");
@@ -24,9 +39,11 @@ class Devices {
   std::unique_ptr<Executable> compile(const BackendJob& job);
   bool canCompileOnCuda();
 
+  ConstantStore* const constants = nullptr;
+
  private:
   Config config_;
-  HostCompiler hostCompiler_;
+  std::shared_ptr<HostCompiler> hostCompiler_;
   std::unique_ptr<Backend> cpu_;
   std::mutex mutex_;
   std::map<std::pair<int, std::string>, std::unique_ptr<Backend>> cuda_;  ///< By index and `arch`.

@@ -54,12 +54,13 @@ struct Params {
   bool streams;    ///< Stores bypass the caches.
 };
 
-/// The base addresses of a call: null, the workspace, the plan's tables, the two bands of an attention, and
-/// then the arguments.
+/// The base addresses of a call: null, the workspace, the plan's tables, the two bands of an attention, a
+/// built library's weights, and then the arguments.
 constexpr int kWorkspaceBase = 1;
 constexpr int kWordsBase = 2;
 constexpr int kFirstBandBase = 3;
-constexpr int kFirstArgumentBase = 5;
+constexpr int kWeightsBase = 5;
+constexpr int kFirstArgumentBase = 6;
 
 /// Runs tasks `begin` to `end`. Returns 0, or one more than the number of a check that failed.
 using KernelFunction = int(const Params& params, char* const* bases, i64 begin, i64 end, char* scratch);

@@ -3,12 +3,13 @@
 
 #include <frit/graph.h>
 
+#include <map>
 #include <string>
 #include <vector>
 
 namespace frit::cli {
 
-/// What `run`, `explain` and `bench` work on.
+/// What `run`, `explain`, `bench` and `build` work on.
 struct Request {
   std::string graph;
   std::vector<std::string> files;
@@ -16,6 +17,14 @@ struct Request {
   std::vector<std::string> settings;  ///< Each is NAME=VALUE.
   Device device;
   Precision precision = Precision::Exact;
+  std::map<std::string, std::vector<int64_t>> sizes;  ///< Of random data, for the inputs of these names.
+};
+
+struct BuildOptions {
+  std::string folder;
+  std::string name;
+  std::vector<std::string> shapes;  ///< Each is NAME=RANGES.
+  std::vector<std::string> targets;
 };
 
 enum class Explanation { Groups, Source, Dot };
@@ -26,6 +35,9 @@ void explain(const Request& request, Explanation explanation, const std::string&
 void bench(const Request& request, bool json);
 /// Saves a trace unless `trace` is empty.
 void benchSteps(const Request& request, bool table, bool json, const std::string& trace);
+void build(Request request, const BuildOptions& options);
+/// An ONNX model's own names, where each of its outputs is one tensor, and otherwise output0 and so on.
+std::vector<std::string> outputNames(const std::string& path, size_t count);
 
 void printOps();
 void printOpsAsMarkdown();

@@ -100,9 +100,17 @@ class JobLoader {
     for (const std::string& path : request_.files) {
       if (path.ends_with(".npy")) addNext(loadNpy(path), path);
     }
+    for (const auto& [name, sizes] : request_.sizes) {
+      const size_t index = findShapedInput(ir_, name);
+      const ir::Type& type = typeOf(index);
+      if (type.sizes && type.sizes->size() != sizes.size() && slots_[index].origin.empty())
+        fail("--shape {}: the input has rank {}, but {} sizes are given", name, type.sizes->size(),
+             sizes.size());
+      if (slots_[index].origin.empty() && type.dtype) addRandom(index, sizes);
+    }
     checkNoneIsMissing();
     for (size_t index = 0; index < slots_.size(); ++index) {
-      if (slots_[index].origin.empty()) addRandom(index);
+      if (slots_[index].origin.empty()) addRandom(index, typeOf(index).sizes.value());
       if (const auto& argument = slots_[index].argument) job_.arguments.push_back(*argument);
     }
     return std::move(job_);
@@ -203,10 +211,9 @@ class JobLoader {
         request_.graph, missing.size() > 1 ? "s" : "", listNames(missing));
   }
 
-  void addRandom(size_t index) {
+  void addRandom(size_t index, const Shape& sizes) {
     const ir::Type& type = typeOf(index);
-    const Tensor tensor =
-        tensorOfType(type.dtype.value(), type.sizes.value(), type.strides.value_or(Shape()));
+    const Tensor tensor = tensorOfType(type.dtype.value(), sizes, type.strides.value_or(Shape()));
     if (purpose_ == Purpose::Run) fillRandomly(tensor, index);
     addTensor(index, tensor, "random data");
   }
@@ -221,6 +228,18 @@ class JobLoader {
 };
 
 }  // namespace
+
+size_t findShapedInput(const ir::Graph& graph, const std::string& name) {
+  std::optional<size_t> found = ir::findInput(graph, name);
+  std::vector<std::string> names;
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    if (graph.inputs[index].bound) continue;
+    if (!found && name == fmt::format("input{}", names.size())) found = index;
+    names.push_back(graph.inputs[index].name);
+  }
+  if (!found || graph.inputs[*found].bound) fail("--shape {}: the inputs are {}", name, listNames(names));
+  return *found;
+}
 
 Job loadJob(const Request& request, Purpose purpose) {
   Job job = JobLoader(request, purpose).run();

@@ -18,6 +18,7 @@ constexpr int kWrongUsage = 2;
 
 struct Options {
   Request request;
+  BuildOptions build;
   std::string output;
   std::string arch;
   std::string action;
@@ -90,6 +91,28 @@ void addExplain(CLI::App& app, Options& options) {
   });
 }
 
+void addBuild(CLI::App& app, Options& options) {
+  CLI::App* command = addGraphCommand(app, options, "build", "Build a library that runs with no compiler");
+  command->remove_option(command->get_option("--device"));
+  BuildOptions& wanted = options.build;
+  command->add_option("-o,--output", wanted.folder, "The folder for NAME.h, libNAME.so and NAME.weights")
+      ->required()
+      ->type_name("DIR");
+  command->add_option("--name", wanted.name, "The prefix of the library's functions")
+      ->required()
+      ->type_name("NAME");
+  command->add_option("--shape", wanted.shapes, "The sizes of an input, as in input0=1..8,1..256")
+      ->type_name("INPUT=SIZES")
+      ->allow_extra_args(false)
+      ->check(checkSetting);
+  command
+      ->add_option("--target", wanted.targets, "native, or -march names with commas. Default: AVX2 or NEON")
+      ->type_name("TARGET")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  command->callback([&options] { build(options.request, options.build); });
+}
+
 void addCommands(CLI::App& app, Options& options) {
   CLI::App* command = addGraphCommand(app, options, "run", "Run a graph, and summarise or save its outputs");
   command->add_option("-o,--output", options.output, "Save the outputs in a .safetensors or .npy file")
@@ -110,6 +133,8 @@ void addCommands(CLI::App& app, Options& options) {
     if (!options.steps && options.trace.empty()) return bench(options.request, options.json);
     benchSteps(options.request, options.steps || options.json, options.json, options.trace);
   });
+
+  addBuild(app, options);
 
   command = app.add_subcommand("ops", "List the supported ops by class");
   command->add_flag("--markdown", options.markdown)->group("");

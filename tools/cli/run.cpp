@@ -53,21 +53,6 @@ void printSummary(const std::string& label, const Tensor& tensor) {
              statistics(tensor), first, tensor.numel() > kElementsShown ? ", ..." : "");
 }
 
-/// An ONNX model's own names, where each of its outputs is one tensor, and otherwise output0 and so on.
-std::vector<std::string> outputNames(const std::string& path, size_t count) {
-  std::vector<std::string> names;
-  if (onnx::isModelPath(path)) {
-    const onnx::Model model(path);
-    for (const auto& [name, type] : model.contents().graph.outputs) {
-      if (!type.isSequence && !type.isOptional && std::ranges::count(names, name) == 0)
-        names.emplace_back(name);
-    }
-  }
-  if (names.size() != count) names.clear();
-  while (names.size() < count) names.push_back(fmt::format("output{}", names.size()));
-  return names;
-}
-
 /// Lists an ONNX model's inputs and outputs. Returns whether there are sizes to plan with.
 bool describeModel(const Request& request) {
   const onnx::Model model(request.graph);
@@ -82,6 +67,20 @@ bool describeModel(const Request& request) {
 }
 
 }  // namespace
+
+std::vector<std::string> outputNames(const std::string& path, size_t count) {
+  std::vector<std::string> names;
+  if (onnx::isModelPath(path)) {
+    const onnx::Model model(path);
+    for (const auto& [name, type] : model.contents().graph.outputs) {
+      if (!type.isSequence && !type.isOptional && std::ranges::count(names, name) == 0)
+        names.emplace_back(name);
+    }
+  }
+  if (names.size() != count) names.clear();
+  while (names.size() < count) names.push_back(fmt::format("output{}", names.size()));
+  return names;
+}
 
 void run(const Request& request, const std::string& output) {
   const Job job = loadJob(request, Purpose::Run);

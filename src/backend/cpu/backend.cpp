@@ -8,14 +8,10 @@
 #include "backend/cpu/workspace.h"
 #include "base/counters.h"
 #include "base/error.h"
-#include "base/lru.h"
 #include "base/mapping.h"
 
 namespace frit::cpu {
 namespace {
-
-/// Each loaded library takes a few of the process's 65,530 mappings.
-constexpr size_t kMaxLoadedKernels = 1024;
 
 /// The ends of the steps of one call, for a profile.
 struct StepClock {
@@ -32,7 +28,7 @@ class CpuExecutable : public Executable {
       : plan_(std::move(plan)),
         loaded_(std::move(kernels)),
         parallel_(std::ranges::any_of(plan_.steps, &run::Step::parallel)),
-        need_(plan_.workspaceBytes + plan_.scratchBytes * (parallel_ ? threadCount() : 1)) {
+        need_(plan_.workspaceBytes + plan_.scratchBytes * (parallel_ ? teamSize() : 1)) {
     plan_.words.shrink_to_fit();
     for (const LoadedKernel& kernel : loaded_) kernels_.push_back(kernel.get());
     for (const Buffer& buffer : schedule.buffers) {
@@ -50,7 +46,7 @@ class CpuExecutable : public Executable {
 
   void derive(const Derivation& derivation) const {
     std::call_once(derivation.form->filling, [&] {
-      const WorkspaceNeed need(derivation.scratchBytes * threadCount());
+      const WorkspaceNeed need(derivation.scratchBytes * teamSize());
       runSteps({&derivation.step, 1}, {}, 0, derivation.scratchBytes, derivation.step.parallel != 0, nullptr);
       derivation.form->isFilled = true;
       ++counter("weights_packed");
@@ -66,7 +62,7 @@ class CpuExecutable : public Executable {
  private:
   void runSteps(std::span<const run::Step> steps, std::span<void* const> arguments, int64_t workspaceBytes,
                 int64_t scratchBytes, bool parallel, StepClock* clock) const {
-    const int threads = parallel ? threadCount() : 1;
+    const int threads = parallel ? teamSize() : 1;
     const Workspace memory(workspaceBytes + scratchBytes * threads);
     thread_local std::vector<char*> threadBases;
     std::vector<char*>& bases = threadBases;
@@ -107,13 +103,14 @@ class CpuExecutable : public Executable {
 
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(const HostCompiler& compiler) : compiler_(compiler) {}
+  explicit CpuBackend(std::unique_ptr<KernelSupply> supply) : supply_(std::move(supply)) {}
 
   std::unique_ptr<Executable> compile(const BackendJob& job) override {
-    PlanWriter writer(job, compiler_.target());
+    PlanWriter writer(job, supply_->target());
+    writer.lacks = [&](const Digest& key) { return supply_->lacks(key); };
     std::vector<std::pair<Method, size_t>> launches = write(writer);
     auto executable =
-        std::make_unique<CpuExecutable>(std::move(writer.plan), load(writer.kernels), job.schedule);
+        std::make_unique<CpuExecutable>(std::move(writer.plan), supply_->load(writer.kernels), job.schedule);
     for (const Derivation& derivation : writer.derivations) executable->derive(derivation);
     executable->counts[&counter("kernels_launched")] = std::ssize(launches);
     for (const auto& [method, end] : launches) {
@@ -127,7 +124,7 @@ class CpuBackend : public Backend {
   }
 
   std::string source(const BackendJob& job) override {
-    PlanWriter writer(job, compiler_.target());
+    PlanWriter writer(job, supply_->target());
     write(writer);
     std::string text;
     for (const KernelRequest& request : writer.kernels)
@@ -136,7 +133,7 @@ class CpuBackend : public Backend {
   }
 
   std::vector<Method> methods(const BackendJob& job) override {
-    PlanWriter writer(job, compiler_.target());
+    PlanWriter writer(job, supply_->target());
     std::vector<Method> chosen;
     for (const auto& [method, end] : write(writer)) chosen.push_back(method);
     return chosen;
@@ -152,29 +149,26 @@ class CpuBackend : public Backend {
     return launches;
   }
 
-  /// Compiles the kernels that memory lacks together.
-  std::vector<LoadedKernel> load(const std::vector<KernelRequest>& requests) {
-    std::vector<LoadedKernel> loaded;
-    std::vector<KernelSource> missing;
-    for (const KernelRequest& request : requests) {
-      if (!loaded.emplace_back(kernels_.find(request.key))) missing.push_back(request.print());
-    }
-    if (missing.empty()) return loaded;
-    const std::vector<LoadedKernel> compiled = compiler_.load(missing);
-    for (size_t k = 0, next = 0; k < loaded.size(); ++k) {
-      if (!loaded[k]) loaded[k] = kernels_.insert(requests[k].key, compiled[next++]);
-    }
-    return loaded;
-  }
-
-  const HostCompiler& compiler_;
-  LruCache<void> kernels_{kMaxLoadedKernels};
+  std::unique_ptr<KernelSupply> supply_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> makeBackend(const HostCompiler& compiler) {
-  return std::make_unique<CpuBackend>(compiler);
+std::unique_ptr<Backend> makeBackend(std::unique_ptr<KernelSupply> supply) {
+  return std::make_unique<CpuBackend>(std::move(supply));
+}
+
+void fillForms(const PlanWriter& writer, KernelSupply& supply) {
+  if (writer.derivations.empty()) return;
+  std::vector<KernelRequest> wanted;
+  std::ranges::copy_if(writer.kernels, std::back_inserter(wanted), &KernelRequest::fillsForm);
+  const std::vector<LoadedKernel> loaded = supply.load(wanted);
+  std::vector<LoadedKernel> kernels(writer.kernels.size());
+  for (size_t k = 0, next = 0; k < kernels.size(); ++k) {
+    if (writer.kernels[k].fillsForm) kernels[k] = loaded[next++];
+  }
+  const CpuExecutable executable({.words = writer.plan.words}, std::move(kernels), {});
+  for (const Derivation& derivation : writer.derivations) executable.derive(derivation);
 }
 
 }  // namespace frit::cpu

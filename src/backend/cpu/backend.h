@@ -1,11 +1,12 @@
 #pragma once
 
-#include "backend/backend.h"
-#include "jit/host_compiler.h"
+#include "backend/cpu/supply.h"
 
 namespace frit::cpu {
 
-/// `compiler` must outlive the back end.
-std::unique_ptr<Backend> makeBackend(const HostCompiler& compiler);
+std::unique_ptr<Backend> makeBackend(std::unique_ptr<KernelSupply> supply);
+
+/// Runs the derivations of a plan that will not run here. It loads only the kernels that they call.
+void fillForms(const PlanWriter& writer, KernelSupply& supply);
 
 }  // namespace frit::cpu

@@ -16,11 +16,14 @@ namespace frit::cpu {
 struct KernelRequest {
   Digest key;
   std::function<KernelSource()> print;
+  bool fillsForm = false;  ///< A derivation calls it.
 };
 
 /// A step that fills a form of a weight. It runs once, before any plan that reads the form.
 struct Derivation {
   Tensor weight;
+  Digest recipe;
+  int64_t bytes = 0;
   std::shared_ptr<DerivedForm> form;
   run::Step step;
   int64_t scratchBytes = 0;
@@ -67,8 +70,8 @@ class PlanWriter {
   run::Place temporary(int64_t bytes);
   /// Where a form starts. For an index, the offset is its value.
   run::Place place(const Form& form, DType dtype) const;
-  /// The form of a constant that `recipe` names. If no plan has made it yet, `fill` must add the one step
-  /// that writes it.
+  /// The form of a constant that `recipe` names. If no plan has made it yet, `fill` must add the one
+  /// Preparation that writes it.
   run::Place derive(const Tensor& weight, const Digest& recipe, int64_t bytes,
                     const std::function<void(run::Place)>& fill);
 
@@ -80,8 +83,16 @@ class PlanWriter {
   StepList plan;
   std::vector<KernelRequest> kernels;
   std::vector<Derivation> derivations;
+  /// If set, it says where a built library keeps some constant bytes, as an offset from kWeightsBase. Every
+  /// form must be filled by then.
+  std::function<int64_t(const char* bytes, int64_t count)> keep;
+  /// If set: see KernelSupply::lacks.
+  std::function<bool(const Digest& key)> lacks;
 
  private:
+  run::Place constant(const void* data, int64_t begin, int64_t end) const;
+
+  bool isDeriving_ = false;
   std::unordered_map<Digest, int64_t, DigestHash> numbers_;
   int64_t scratchEnd_ = 0;
   int64_t temporaryEnd_ = 0;

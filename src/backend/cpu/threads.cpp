@@ -1,46 +1,15 @@
 #include "backend/cpu/threads.h"
 
-#include <omp.h>
-#include <pthread.h>
-
 #include <algorithm>
-#include <atomic>
-#include <climits>
-#include <cstdlib>
-#include <fstream>
 
-#include "base/shape.h"
+#include "backend/cpu/machine.h"
 
 namespace frit::cpu {
-namespace {
 
-/// libgomp's threads do not survive a fork, and a child that waits for them hangs.
-std::atomic<bool> isForkedChild = false;
-const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { isForkedChild = true; });
-
-/// OpenMP follows the affinity mask, but not a container's quota.
-int quotaCores() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  const bool limited = std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0;
-  return limited && std::getenv("OMP_NUM_THREADS") == nullptr ? static_cast<int>(ceilDivide(quota, period))
-                                                              : INT_MAX;
-}
-
-}  // namespace
-
-int threadCount() {
-  static const int quota = quotaCores();
-  return isForkedChild ? 1 : std::min(omp_get_max_threads(), quota);
-}
-
-void startTeam(int threads, void (*run)(const void*, int64_t, int64_t), const void* context) {
-#pragma omp parallel num_threads(threads)
-  run(context, omp_get_thread_num(), omp_get_num_threads());
-}
+int threadCount() { return machine().threads; }
 
 void runInParallel(int64_t count, void (*run)(const void*, int64_t, int64_t), const void* context) {
-  runTeam(static_cast<int>(std::clamp<int64_t>(count, 1, threadCount())),
+  runTeam(static_cast<int>(std::clamp<int64_t>(count, 1, teamSize())),
           [&](int64_t rank, int64_t size) { run(context, count * rank / size, count * (rank + 1) / size); });
 }
 

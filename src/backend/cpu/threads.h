@@ -6,6 +6,8 @@
 namespace frit::cpu {
 
 /// OMP_NUM_THREADS, or else the cores that this process may use. 1 in a child made by fork.
+int teamSize();
+/// How many threads a plan's work is cut for. A team of any size runs it.
 int threadCount();
 
 void startTeam(int threads, void (*run)(const void*, int64_t, int64_t), const void* context);

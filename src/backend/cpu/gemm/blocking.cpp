@@ -1,9 +1,9 @@
 #include "backend/cpu/gemm/blocking.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <tuple>
+
+#include "backend/cpu/machine.h"
 
 namespace frit::cpu {
 namespace {
@@ -74,7 +74,7 @@ double cyclesOf(const Product& product, const PlanWriter& writer) {
 }  // namespace
 
 int64_t keptBytes() {
-  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  const int64_t cache = machine().cacheBytes;
   return std::clamp<int64_t>(cache / 2, 256 << 10, 512 << 10);
 }
 

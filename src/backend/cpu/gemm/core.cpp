@@ -1,5 +1,6 @@
 #include "backend/cpu/gemm/core.h"
 
+#include "backend/cpu/machine.h"
 #include "emit/printer.h"
 
 namespace frit::cpu {
@@ -36,8 +37,7 @@ bool tilesPay(int64_t rows, int64_t depth, int64_t columns) {
 
 bool hasTiles(const HostTarget& target) {
   if (target.isa != "avx512" || !(target.has("__AMX_BF16__") || target.has("__AMXBF16__"))) return false;
-  static const bool isPermitted = permitTiles();
-  return isPermitted;
+  return machine().permitsTiles;
 }
 
 run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_t columns,

@@ -223,6 +223,13 @@ class LoopDescriber {
 
 }  // namespace
 
+Choice chooseTuning(const FusedKernel& kernel, const PlanWriter& writer, int64_t wholeSize) {
+  Choice choice = tune(kernel, writer.target, wholeSize);
+  if (writer.lacks && writer.lacks(keyOf(kernel.code, choice.tuning)))
+    choice.tuning = generalised(std::move(choice.tuning));
+  return choice;
+}
+
 run::Loops describeLoops(const FusedKernel& kernel, const Choice& choice, PlanWriter& writer) {
   return LoopDescriber(kernel, choice, writer).loops;
 }
@@ -230,7 +237,7 @@ run::Loops describeLoops(const FusedKernel& kernel, const Choice& choice, PlanWr
 void addLoopSteps(const FusedKernel& kernel, PlanWriter& writer) {
   if (const std::optional<FusedKernel> joined = joinShortLines(kernel, writer))
     return addLoopSteps(*joined, writer);
-  const Choice choice = tune(kernel, writer.target);
+  const Choice choice = chooseTuning(kernel, writer);
   const LoopDescriber described(kernel, choice, writer);
   const Params& params = described.loops.params;
   const Passes& passes = described.passes;

@@ -6,6 +6,9 @@
 
 namespace frit::cpu {
 
+/// As `tune`, but it settles for a general kernel where the tuned one cannot be had.
+Choice chooseTuning(const FusedKernel& kernel, const PlanWriter& writer, int64_t wholeSize = 0);
+
 /// For a kernel that runs as part of another step.
 run::Loops describeLoops(const FusedKernel& kernel, const Choice& choice, PlanWriter& writer);
 /// Adds one step, or one for each pass of a reduction that is split.

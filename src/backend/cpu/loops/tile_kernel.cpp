@@ -59,7 +59,7 @@ run::TileKernel describeTileKernel(const FusedKernel& kernel, TileLayout layout,
   for (Form& form : part.forms) form.strides = {strideAlong(form, row), form.strides[column]};
   if (layout.tileStride > 0)
     part.forms.back().strides = layout.transposed ? Shape{1, layout.tileStride} : Shape{layout.tileStride, 1};
-  const Choice choice = tune(part, writer.target, numel(kernel.extents));
+  const Choice choice = chooseTuning(part, writer, numel(kernel.extents));
   tile.loops = describeLoops(part, choice, writer);
   tile.rowsFrom = choice.axes.row;
   tile.widthFrom = choice.axes.lane != choice.axes.step ? choice.axes.lane : -1;

@@ -260,6 +260,12 @@ Choice tune(const FusedKernel& kernel, const HostTarget& target, int64_t wholeSi
   return {std::move(tuning), axes};
 }
 
+Tuning generalised(Tuning tuning) {
+  tuning.keeps = tuning.isShort = tuning.splits = tuning.isLarge = tuning.isNarrow = false;
+  for (SlotTuning& slot : tuning.slots) slot = {slot.lanes > Lanes::Unit ? Lanes::Strided : slot.lanes};
+  return tuning;
+}
+
 Digest keyOf(const Kernel& code, const Tuning& tuning) {
   const auto& [alongRows, lanes, copies, nested, keeps, isShort, splits, isLarge, isNarrow, slots] = tuning;
   std::vector<int64_t> words{alongRows, lanes,  copies,  nested,   keeps,

@@ -60,6 +60,9 @@ struct Choice {
 /// With a `wholeSize`, the kernel is one cached tile of so many elements, and so is neither split nor large.
 Choice tune(const FusedKernel& kernel, const HostTarget& target, int64_t wholeSize = 0);
 
+/// The same kernel without what suits only some sizes and strides.
+Tuning generalised(Tuning tuning);
+
 /// Whether each value differs between lanes.
 std::vector<bool> vectorValues(const Kernel& code, const Tuning& tuning);
 /// Equal only for kernels that print the same.
