@@ -54,6 +54,8 @@ def objection(source: Path, bracket: str, header: str) -> str | None:
     if folder == "python":
         if source.name == "onnx.cpp" and target == "onnx":
             return None  # a session tells what the model says of its inputs and outputs
+        if source.name == "tensors.cpp" and header == "backend/cuda/backend.h":
+            return None  # calls on a GPU borrow PyTorch's allocator
         return "the binding uses only the public headers" if target in ALLOWED else None
     if folder not in ALLOWED:
         return f"src/{folder} is not in this script's table"

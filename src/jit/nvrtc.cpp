@@ -47,7 +47,7 @@ struct DeviceCompiler::Nvrtc {
 };
 
 DeviceCompiler::DeviceCompiler(const Config& config, int arch, int driverVersion)
-    : nvrtc_(new Nvrtc{CudaLibrary(toolkitNames("nvrtc", driverVersion))}),
+    : nvrtc_(new Nvrtc{CudaLibrary(toolkitNames("nvrtc", driverVersion, arch))}),
       cache_(config.cacheDir),
       debug_(config.debug) {
   int count = 0;
@@ -55,7 +55,9 @@ DeviceCompiler::DeviceCompiler(const Config& config, int arch, int driverVersion
   std::vector<int> archs(count);  // in ascending order
   checkNvrtc(nvrtc_->nvrtcGetSupportedArchs(archs.data()));
   const auto newer = std::ranges::upper_bound(archs, arch);
-  if (newer == archs.begin()) fail("this NVRTC supports sm_{} and later, but not sm_{}", archs.at(0), arch);
+  if (newer == archs.begin())
+    fail("this NVRTC supports sm_{} and later, but not sm_{}; NVRTC 12 goes back to sm_50", archs.at(0),
+         arch);
   target_ = fmt::format("{}_{}", newer[-1] == arch ? "sm" : "compute", newer[-1]);
   options_ = {"--gpu-architecture=" + target_, "--std=c++20", "--fmad=false", "-default-device"};
 }

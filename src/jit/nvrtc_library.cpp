@@ -71,8 +71,8 @@ void* CudaLibrary::symbol(const char* name) const {
   return address;
 }
 
-std::vector<std::string> toolkitNames(const std::string& name, int driverVersion) {
-  const bool isOld = driverVersion < 13000;
+std::vector<std::string> toolkitNames(const std::string& name, int driverVersion, int arch) {
+  const bool isOld = driverVersion < 13000 || arch < 75;  // CUDA 13 dropped the GPUs before Turing
   return {fmt::format("lib{}.so.{}", name, isOld ? 12 : 13),
           fmt::format("lib{}.so.{}", name, isOld ? 13 : 12)};
 }

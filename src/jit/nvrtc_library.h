@@ -20,8 +20,8 @@ class CudaLibrary {
   void* handle_ = nullptr;
 };
 
-/// As libNAME.so.13 and libNAME.so.12, with the one that a driver of that version can run first.
-std::vector<std::string> toolkitNames(const std::string& name, int driverVersion);
+/// As libNAME.so.13 and libNAME.so.12, with the one that suits the driver and the GPU first.
+std::vector<std::string> toolkitNames(const std::string& name, int driverVersion, int arch);
 
 }  // namespace frit
 

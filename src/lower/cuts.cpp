@@ -24,6 +24,7 @@ std::vector<ValueType> typesInAnswer(const Shape& words) {
 struct Forecast {
   std::vector<ValueType> results;  ///< Empty if the body has an open cut.
   bool certain = false;
+  bool goesOn = false;  ///< The condition is true whatever the data.
 };
 
 Forecast forecastLoop(const Loop& loop, const LoopOperands& operands, std::optional<int64_t> steps,
@@ -45,7 +46,8 @@ Forecast forecastLoop(const Loop& loop, const LoopOperands& operands, std::optio
   Forecast forecast{.certain = !cuts.open};
   if (loop.conditional) {
     const std::optional<std::vector<Scalar>> goesOn = knownElements(body.outputs[0]);
-    if (!goesOn || goesOn->front().integer() == 0) steps.reset();
+    forecast.goesOn = goesOn && goesOn->front().integer() != 0;
+    if (!forecast.goesOn) steps.reset();
   }
   for (const StageRef& output : std::span(body.outputs).subspan(loop.conditional ? 1 : 0)) {
     const size_t number = forecast.results.size();
@@ -62,7 +64,7 @@ Forecast forecastLoop(const Loop& loop, const LoopOperands& operands, std::optio
 Program lowerBody(const Loop& loop, const Operand::List& arguments, Cuts& cuts) {
   Program program;
   program.file = loop.file;
-  Lowering lowering(program, Device::CPU, true, &cuts);
+  Lowering lowering(program, loop.device, true, &cuts);
   lowering.whereabouts = [&](bool) { return Whereabouts{loop.origin}; };
   for (const Operand& argument : arguments) lowering.admit(argument);
   try {
@@ -89,7 +91,6 @@ Program lowerBody(const Loop& loop, const Operand::List& arguments, Cuts& cuts) 
 
 void Lowering::prepareToCut() {
   if (cuts_ == nullptr) fail("it depends on data, and needs a plan with segments");
-  if (device_ != Device::CPU) fail("a loop, or a size or choice that depends on data, has no CUDA kernel");
   // All the lowerings of a call must ask the same questions, so none may start without aliases.
   aliases_.require();
 }
@@ -154,6 +155,7 @@ std::vector<StageRef> Lowering::runLoop(Loop loop, const LoopOperands& operands)
   prepareToCut();
   loop.carried = operands.carried.size();
   loop.sliced = operands.sliced.size();
+  loop.device = device_;
   loop.file = program_.file;
   loop.origin = whereabouts(false).origin;
   const StageRef given = operands.steps.tensor();
@@ -162,6 +164,7 @@ std::vector<StageRef> Lowering::runLoop(Loop loop, const LoopOperands& operands)
   const Forecast forecast = operands.results.empty() ? forecastLoop(loop, operands, steps, cuts_->guesses)
                                                      : Forecast{operands.results, true};
   if (forecast.certain) loop.results = forecast.results;
+  if (!loop.conditional || (forecast.certain && forecast.goesOn)) loop.steps = steps;
 
   // A parameter, so that no kernel is compiled for the number of steps.
   Cut cut{.operands = {steps ? varyingInteger(*steps).tensor() : given}, .loop = std::move(loop)};

@@ -49,6 +49,8 @@ struct Loop {
   size_t carried = 0;
   size_t sliced = 0;
   std::vector<ValueType> results;  ///< Empty if only running it can tell.
+  std::optional<int64_t> steps;    ///< How many it takes, unless only running it can tell.
+  Device::Kind device = Device::CPU;
   std::string file;
   Origin origin;
 };

@@ -224,7 +224,7 @@ void GraphWalker::runLoop(const ir::Node& node, Operand::List& operands) {
       node.outputs.size() < carried)
     fail("its block and its results do not fit its {} carried values", carried);
   const auto isPlain = [](const Operand& value) { return value.isTensor() || value.isNumber(); };
-  if (mutates(body) || !std::ranges::all_of(operands, isPlain) || lowering_.device() != Device::CPU) {
+  if (mutates(body) || !std::ranges::all_of(operands, isPlain)) {
     const Operand::List results = unrollLoop(body, operands);
     if (problems_.empty()) defineEach(node.outputs, results);
     return;
@@ -286,7 +286,7 @@ Operand::List GraphWalker::unrollLoop(const ir::Block& body, const Operand::List
   for (int64_t step = 0; problems_.empty() && step < operands[0].integer() && state[0].boolean(); ++step) {
     if (++unrolledSteps_ > kMaxUnrolledSteps) {
       fail(
-          "a loop that changes a tensor or a list, or runs on CUDA, is written out, and this one takes more "
+          "a loop that changes a tensor or a list is written out, and this one takes more "
           "than {} steps",
           kMaxUnrolledSteps);
     }

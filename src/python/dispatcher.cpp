@@ -129,13 +129,15 @@ class Launcher {
   }
 
  private:
+  void queue(const auto& work) const {
+    void* stream = currentStream(device_);
+    const nb::gil_scoped_release unlocked;
+    device_.kind == Device::CPU ? work(stream) : callOnGpu(true, [&] { work(stream); });
+  }
+
   nb::list run(const std::vector<Argument>& inputs) const {
     std::vector<Tensor> outputs;
-    void* stream = currentStream(device_);
-    {
-      const nb::gil_scoped_release unlocked;
-      outputs = fusion_->run(inputs, stream);
-    }
+    queue([&](void* stream) { outputs = fusion_->run(inputs, stream); });
     nb::list results;
     for (const Tensor& output : outputs) results.append(exportTensor(output, true));
     return results;
@@ -153,11 +155,7 @@ class Launcher {
       outputs.push_back(borrowTensor(*description));
       results.append(result);
     }
-    void* stream = currentStream(device_);
-    {
-      const nb::gil_scoped_release unlocked;
-      fusion_->launch(inputs, outputs, stream);
-    }
+    queue([&](void* stream) { fusion_->launch(inputs, outputs, stream); });
     return results;
   }
 

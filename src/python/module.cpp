@@ -135,31 +135,41 @@ struct Invocation {
       : inputs(argumentsOf(given)), outputs(argumentsOf(results)) {
     for (const Objects* objects : {&given, &results}) {
       for (const nb::object& object : *objects) {
-        const auto description = hasTorch ? std::nullopt : describeTorchTensor(object);
-        if (description) stream = currentStream(borrowTensor(*description).device());
+        const auto description = describeTorchTensor(object);
+        if (description && description->device.device_type == nb::device::cuda::value)
+          torchDevice = Device::cuda(description->device.device_id);
         hasTorch |= description.has_value();
       }
     }
-    if (chosen) stream = std::bit_cast<void*>(*chosen);
+    void* current = currentStream(torchDevice);
+    stream = chosen ? std::bit_cast<void*>(*chosen) : current;
+    isOnCurrentStream = stream == current;
+  }
+
+  void perform(const auto& call) const {
+    withoutGil([&] { torchDevice.kind == Device::CPU ? call() : callOnGpu(isOnCurrentStream, call); });
   }
 
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
   void* stream = nullptr;
   bool hasTorch = false;
+  Device torchDevice;
+  bool isOnCurrentStream = false;
 };
 
 void launchFusion(const CompiledFusion& fusion, const Objects& inputs, const Objects& outputs,
                   std::optional<uintptr_t> stream) {
   const Invocation call(inputs, outputs, stream);
-  withoutGil([&] { fusion.launch(call.inputs, call.outputs, call.stream); });
+  call.perform([&] { fusion.launch(call.inputs, call.outputs, call.stream); });
 }
 
 nb::list runFusion(const CompiledFusion& fusion, const Objects& inputs, std::optional<uintptr_t> stream) {
   const Invocation call(inputs, {}, stream);
+  std::vector<Tensor> outputs;
+  call.perform([&] { outputs = fusion.run(call.inputs, call.stream); });
   nb::list results;
-  for (const Tensor& result : withoutGil([&] { return fusion.run(call.inputs, call.stream); }))
-    results.append(exportTensor(result, call.hasTorch));
+  for (const Tensor& result : outputs) results.append(exportTensor(result, call.hasTorch));
   return results;
 }
 
@@ -210,6 +220,7 @@ void bindCompiler(nb::module_& module) {
       "graph"_a, "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple(), nb::kw_only(), "precision"_a = "exact");
   module.def("check_precision", [](const std::string& text) { precisionNamed(text); });
   module.def("infer_outputs", outputTypes, "graph"_a, "inputs"_a = nb::tuple());
+  module.def("can_compile_on_cuda", [] { return FusionCompiler().canCompileOnCUDA(); });
   module.def("op_names", opNames);
   module.def("set_seed", setSeed, "seed"_a);
   module.def("counters", counters);

@@ -3,15 +3,29 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/cuda/backend.h"
+
 namespace frit::python {
 namespace {
 
 using Code = nb::dlpack::dtype_code;
 
+/// DLPack's DLManagedTensorVersioned.
+struct ManagedTensor {
+  uint32_t major, minor;
+  void* context;
+  void (*deleter)(ManagedTensor* self);
+  uint64_t flags;
+  nb::dlpack::dltensor tensor;
+};
+
 /// DLPack's DLPackExchangeAPI, version 1. It reads a tensor without making a capsule or calling Python.
 struct ExchangeApi {
   uint32_t major, minor;
-  const void *previous, *allocate, *managedFromObject, *managedToObject;
+  const void* previous;
+  int (*allocate)(nb::dlpack::dltensor* prototype, ManagedTensor** made, void* errorContext,
+                  void (*setError)(void* errorContext, const char* kind, const char* message));
+  const void *managedFromObject, *managedToObject;
   int (*describe)(PyObject* object, nb::dlpack::dltensor* description);
   int (*currentStream)(int32_t deviceType, int32_t deviceIndex, void** stream);
 };
@@ -73,6 +87,23 @@ std::shared_ptr<void> keepAlive(nb::object object) {
             const nb::gil_scoped_acquire lock;
             Py_DECREF(held);
           }};
+}
+
+/// From PyTorch's caching allocator, for its current stream.
+std::shared_ptr<void> allocateWithTorch(int64_t bytes, int index) {
+  nb::dlpack::dltensor prototype;
+  prototype.device = {nb::device::cuda::value, index};
+  prototype.ndim = 1;
+  prototype.dtype = dlpackType(Code::UInt, 8);
+  prototype.shape = &bytes;
+  std::string error;
+  const auto setError = [](void* text, const char*, const char* message) {
+    *static_cast<std::string*>(text) = message;
+  };
+  ManagedTensor* made = nullptr;
+  if (api->allocate(&prototype, &made, &error, setError) != 0) throw Error(error.substr(0, error.find('\n')));
+  return {static_cast<char*>(made->tensor.data) + made->tensor.byte_offset,
+          [made](void*) { made->deleter(made); }};
 }
 
 template <class Array>
@@ -145,6 +176,10 @@ nb::object exportTensor(const Tensor& tensor, bool asTorch) {
   if (asTorch) return exportAs<nb::pytorch>(tensor);
   const bool fitsNumpy = tensor.device().kind == Device::CPU && tensor.dtype() != DType::BFloat16;
   return fitsNumpy ? exportAs<nb::numpy>(tensor) : exportAs<nb::array_api>(tensor);
+}
+
+void callOnGpu(bool isOnCurrentStream, const std::function<void()>& call) {
+  cuda::callForFramework(isOnCurrentStream && api != nullptr ? allocateWithTorch : nullptr, call);
 }
 
 void followTorchThreads() {

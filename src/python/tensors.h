@@ -5,6 +5,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <functional>
 #include <optional>
 
 namespace frit::python {
@@ -27,6 +28,9 @@ nb::object exportTensor(const Tensor& tensor, bool asTorch);
 
 /// PyTorch's current stream on `device`. Null on the CPU, and until one of PyTorch's tensors has been seen.
 void* currentStream(Device device);
+/// Makes a call whose results PyTorch will read on a GPU, so that it throws if a kernel's check fails. On
+/// PyTorch's current stream it also takes its memory from PyTorch's allocator. It needs no GIL.
+void callOnGpu(bool isOnCurrentStream, const std::function<void()>& call);
 /// Makes `torch.set_num_threads` hold for launches from this thread.
 void followTorchThreads();
 

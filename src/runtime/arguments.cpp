@@ -43,14 +43,21 @@ void checkDevice(const std::string& what, const Tensor& tensor, Device device) {
     fail("{} is on {}, but the graph is compiled for {}", what, str(tensor.device()), str(device));
 }
 
+/// As in PyTorch, it may be read beside tensors on a GPU.
+bool isHostScalar(const Tensor& tensor) {
+  return tensor.device().kind == Device::CPU && tensor.sizes().empty();
+}
+
 Device deviceOf(const ir::Graph& graph, Arguments inputs, Arguments outputs) {
   for (const Arguments& arguments : {inputs, outputs}) {
     for (size_t position = 0; position < arguments.size(); ++position) {
-      if (const Tensor* tensor = Internals::tensor(arguments, position)) return tensor->device();
+      const Tensor* tensor = Internals::tensor(arguments, position);
+      if (tensor != nullptr && !isHostScalar(*tensor)) return tensor->device();
     }
   }
-  const auto bound =
-      std::ranges::find_if(graph.inputs, [](const ir::Input& input) { return input.bound.has_value(); });
+  const auto bound = std::ranges::find_if(graph.inputs, [](const ir::Input& input) {
+    return input.bound && input.bound->device().kind != Device::CPU;
+  });
   return bound == graph.inputs.end() ? Device::cpu() : bound->bound->device();
 }
 
@@ -151,7 +158,7 @@ std::vector<Operand> inputOperands(const AnnotatedGraph& annotated, Arguments in
     }
     const int argument = static_cast<int>(position);
     if (tensor != nullptr) {
-      if (tensor->device() != annotated.device)
+      if (tensor->device() != annotated.device && !isHostScalar(*tensor))
         checkDevice(argumentName(annotated, position), *tensor, annotated.device);
       operands.emplace_back(
           inputStage(argument, tensor->dtype(), tensor->sizes(), tensor->strides(), tensor->quantization()));
@@ -182,6 +189,8 @@ std::vector<Result> bindResults(const AnnotatedGraph& annotated, const CallArgum
   }
   for (const Result& result : results) {
     const Tensor* tensor = tensorAt(passed, result.argument);
+    if (tensor != nullptr && tensor->device() != annotated.device)
+      checkDevice(argumentName(annotated, result.argument) + " is written, and", *tensor, annotated.device);
     if (tensor != nullptr && tensor->isReadOnly())
       fail("{} is written, but it is read-only", argumentName(annotated, result.argument));
     if (tensor != nullptr && repeatsElements(*tensor)) {

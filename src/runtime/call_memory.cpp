@@ -23,7 +23,8 @@ CallMemory::~CallMemory() {
 
 Tensor CallMemory::allocate(Shape shape, DType dtype) {
   const int64_t bytes = numel(shape) * elementSize(dtype);
-  if (bytes < kMinKeptBytes) return emptyHost(std::move(shape), dtype);
+  if (bytes < kMinKeptBytes || queue_.device.kind != Device::CPU)
+    return queue_.allocate(std::move(shape), dtype);
   if (blocks_.empty()) {
     const std::lock_guard lock(spare_.mutex_);
     blocks_.swap(spare_.blocks_);

@@ -1,5 +1,5 @@
 // The memory of what segments store and loops give. A fusion keeps it from one call to the next, because
-// fresh pages take longer to fault in than kernels take to fill them.
+// fresh pages take longer to fault in than kernels take to fill them. A GPU's pool does that itself.
 #pragma once
 
 #include <frit/tensor.h>
@@ -9,6 +9,7 @@
 
 #include "base/brief_mutex.h"
 #include "base/shape.h"
+#include "runtime/devices.h"
 
 namespace frit {
 
@@ -27,16 +28,18 @@ class CallMemory {
     std::vector<Block> blocks_;
   };
 
-  explicit CallMemory(Spare& spare) : spare_(spare) {}
+  CallMemory(Spare& spare, Queue queue) : spare_(spare), queue_(queue) {}
   CallMemory(const CallMemory&) = delete;
   CallMemory& operator=(const CallMemory&) = delete;
   ~CallMemory();
 
   /// A contiguous tensor, which must not outlive the call.
   Tensor allocate(Shape shape, DType dtype);
+  const Queue& queue() const { return queue_; }
 
  private:
   Spare& spare_;
+  Queue queue_;
   std::vector<Block> blocks_;
 };
 

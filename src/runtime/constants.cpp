@@ -82,6 +82,7 @@ std::vector<Tensor> evaluateConstants(const Program& program, const Foldable& fo
                        std::vector<ArgumentFacts>(values.size()), program.file, program.origins};
   const auto executable = devices.compile(job);
   if (!executable) return interpret(program, foldable.stages, {});
+  synchronize(foldable.device);  // any stream may still be writing the weights
   executable->run(addresses, nullptr);
   synchronize(foldable.device);
   return values;

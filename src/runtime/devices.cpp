@@ -1,5 +1,7 @@
 #include "runtime/devices.h"
 
+#include <cstring>
+
 #include "backend/cpu/backend.h"
 #include "backend/cuda/backend.h"
 #include "base/error.h"
@@ -43,9 +45,25 @@ void synchronize(Device device) {
   if (device.kind == Device::CUDA) cuda::synchronize(device.index);
 }
 
-Tensor allocateTensor(Shape sizes, DType dtype, Device device, void* stream) {
+Tensor Queue::allocate(Shape sizes, DType dtype) const {
   if (device.kind == Device::CPU) return emptyHost(std::move(sizes), dtype);
   return cuda::allocate(std::move(sizes), dtype, device.index, stream);
+}
+
+void Queue::copy(void* to, const void* from, int64_t bytes) const {
+  if (bytes == 0) return;
+  device.kind == Device::CPU ? void(std::memcpy(to, from, bytes))
+                             : cuda::copy(to, from, bytes, device.index, stream);
+}
+
+void Queue::clear(void* to, int64_t bytes) const {
+  if (bytes == 0) return;
+  device.kind == Device::CPU ? void(std::memset(to, 0, bytes)) : cuda::clear(to, bytes, device.index, stream);
+}
+
+void Queue::writeWord(void* to, int64_t word) const {
+  device.kind == Device::CPU ? copy(to, &word, sizeof(word))
+                             : cuda::writeWord(to, word, device.index, stream);
 }
 
 Tensor Tensor::empty(Shape sizes, DType dtype, Device device) {

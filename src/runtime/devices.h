@@ -51,7 +51,17 @@ class Devices {
 
 /// Waits for a device's work, and throws if a kernel's check has failed.
 void synchronize(Device device);
-/// An owning, contiguous tensor. On CUDA its memory is ready for work queued on `stream`.
-Tensor allocateTensor(Shape sizes, DType dtype, Device device, void* stream);
+
+/// Where a call's work goes. The CPU does it at once, and a GPU in the order of the stream.
+struct Queue {
+  Device device;
+  void* stream = nullptr;
+
+  /// An owning, contiguous tensor.
+  Tensor allocate(Shape sizes, DType dtype) const;
+  void copy(void* to, const void* from, int64_t bytes) const;
+  void clear(void* to, int64_t bytes) const;
+  void writeWord(void* to, int64_t word) const;
+};
 
 }  // namespace frit

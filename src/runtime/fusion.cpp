@@ -1,5 +1,7 @@
 #include "runtime/fusion.h"
 
+#include <cstring>
+
 #include "base/error.h"
 #include "runtime/arguments.h"
 #include "runtime/explain.h"
@@ -40,6 +42,19 @@ struct Fusion::Call : CallLists {
   ~Call() { spare() = std::move(*this); }
 
   std::unique_ptr<Progress> progress;  ///< Holds what the segments stored, if there are any.
+  std::vector<Tensor> uploads;
+
+  /// Puts the inputs that are on the CPU, and so of rank 0, on the queue's GPU.
+  void upload(Arguments inputs, const Queue& queue) {
+    for (size_t position = 0; position < inputs.size(); ++position) {
+      const Tensor* tensor = Internals::tensor(inputs, position);
+      if (tensor == nullptr || tensor->device().kind != Device::CPU) continue;
+      int64_t word = 0;
+      std::memcpy(&word, tensor->data(), elementSize(tensor->dtype()));
+      addresses[position] = uploads.emplace_back(queue.allocate({}, DType::Int64)).data();
+      queue.writeWord(addresses[position], word);
+    }
+  }
 
   static CallLists& spare() {
     thread_local CallLists lists;
@@ -107,12 +122,13 @@ std::shared_ptr<const Plan> Fusion::planCall(Call& call, CallArguments passed) {
   return plan;
 }
 
-std::shared_ptr<const Plan> Fusion::runSegments(Call& call, CallArguments passed) {
+std::shared_ptr<const Plan> Fusion::runSegments(Call& call, CallArguments passed, const Queue& queue) {
   std::shared_ptr<const Plan> plan = planCall(call, passed);
+  if (queue.device.kind != Device::CPU) call.upload(passed.inputs, queue);
   if (!plan->stored) return plan;
   const auto inputs = static_cast<ptrdiff_t>(passed.inputs.size());
-  Progress& progress =
-      *(call.progress = std::make_unique<Progress>(std::span(call.addresses).first(inputs), spareMemory_));
+  Progress& progress = *(call.progress = std::make_unique<Progress>(std::span(call.addresses).first(inputs),
+                                                                    spareMemory_, queue));
   while (true) {
     if (plan->random) progress.needKey();
     for (const Segment& segment : plan->segments) progress.run(segment);
@@ -137,17 +153,18 @@ std::shared_ptr<const Plan> Fusion::prepare(Arguments inputs, std::optional<Argu
 
 void Fusion::launch(Arguments inputs, Arguments outputs, void* stream) {
   Call call(annotated_, inputs, outputs);
-  const std::shared_ptr<const Plan> plan = runSegments(call, {inputs, outputs});
+  const std::shared_ptr<const Plan> plan = runSegments(call, {inputs, outputs}, {annotated_.device, stream});
   plan->executable->run(call.addresses, stream);
 }
 
 std::vector<Tensor> Fusion::run(Arguments inputs, void* stream) {
   Call call(annotated_, inputs, std::nullopt);
-  const std::shared_ptr<const Plan> plan = runSegments(call, {inputs});
+  const Queue queue{annotated_.device, stream};
+  const std::shared_ptr<const Plan> plan = runSegments(call, {inputs}, queue);
   std::vector<Tensor> outputs;
   outputs.reserve(plan->outputs.size());
   for (const auto& [shape, dtype, quantization] : plan->outputs) {
-    Tensor output = allocateTensor(shape, dtype, annotated_.device, stream);
+    Tensor output = queue.allocate(shape, dtype);
     call.addresses.push_back(output.data());
     outputs.push_back(isQuantized(dtype) ? output.withQuantization(quantization) : std::move(output));
   }

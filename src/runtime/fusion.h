@@ -34,7 +34,7 @@ class Fusion {
   std::shared_ptr<const Plan> findPlan(Call& call, const CallArguments& passed);
   std::shared_ptr<const Plan> planCall(Call& call, CallArguments passed);
   /// Runs all that comes before a call's last kernels, and returns the plan that has those.
-  std::shared_ptr<const Plan> runSegments(Call& call, CallArguments passed);
+  std::shared_ptr<const Plan> runSegments(Call& call, CallArguments passed, const Queue& queue);
 
   AnnotatedGraph annotated_;
   LruCache<const Plan> plans_{kPlanCacheBytes, kMinPlans};

@@ -1,7 +1,6 @@
 #include "runtime/loop.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -15,8 +14,14 @@ int64_t bytesOf(const Shape& shape, DType dtype) { return numel(shape) * element
 
 /// A view with the dtype and quantization of `like`.
 Tensor viewLike(const Tensor& like, void* data, Shape sizes, Shape strides) {
-  const Tensor view = Tensor::wrap(data, std::move(sizes), std::move(strides), like.dtype());
+  const Tensor view = Tensor::wrap(data, std::move(sizes), std::move(strides), like.dtype(), like.device());
   return isQuantized(like.dtype()) ? view.withQuantization(like.quantization()) : view;
+}
+
+template <class T>
+T readScalar(const Tensor& tensor) {
+  if (tensor.device().kind == Device::CPU) return *static_cast<const T*>(tensor.data());
+  return *static_cast<const T*>(tensor.to(Device::cpu()).data());
 }
 
 /// A result that the steps give piece by piece.
@@ -24,7 +29,7 @@ class JoinedResult {
  public:
   /// Without `whole`, it grows as the pieces come.
   JoinedResult(const ValueType* whole, bool backwards, CallMemory& memory)
-      : grows_(whole == nullptr), backwards_(backwards) {
+      : queue_(memory.queue()), grows_(whole == nullptr), backwards_(backwards) {
     if (whole == nullptr) return;
     accept(whole->shape, whole->dtype);
     memory_ = memory.allocate(whole->shape, whole->dtype);
@@ -53,11 +58,13 @@ class JoinedResult {
     return start() + (backwards_ ? capacity_ - used_ : used_ - rows) * rowBytes_;
   }
 
+  bool endsAligned() const { return (backwards_ ? capacity_ - used_ : used_) * rowBytes_ % 16 == 0; }
+
   Tensor finish() {
-    if (row_.empty()) return emptyHost({0}, dtype_);
+    if (row_.empty()) return queue_.allocate({0}, dtype_);
     if (grows_) reserve(used_);
     const int64_t missing = capacity_ - used_;
-    if (missing > 0) std::memset(extend(missing), 0, missing * rowBytes_);
+    if (missing > 0) queue_.clear(extend(missing), missing * rowBytes_);
     return memory_;
   }
 
@@ -67,10 +74,11 @@ class JoinedResult {
   void reserve(int64_t rows) {
     Shape shape = row_;
     shape[0] = capacity_ = rows;
-    const Tensor old = std::exchange(memory_, emptyHost(std::move(shape), dtype_));
-    if (used_ * rowBytes_ > 0) std::memcpy(start(), old.data(), used_ * rowBytes_);
+    const Tensor old = std::exchange(memory_, queue_.allocate(std::move(shape), dtype_));
+    queue_.copy(start(), old.data(), used_ * rowBytes_);
   }
 
+  Queue queue_;
   bool grows_;
   bool backwards_;
   Shape row_;  ///< The shape of a piece of one row. Empty before the first.
@@ -89,10 +97,11 @@ class LoopPlan::Run {
   Run(const LoopPlan& plan, const std::vector<Tensor>& operands, CallMemory& memory)
       : loop_(plan.loop_),
         body_(*plan.body_),
+        queue_(memory.queue()),
         operands_(operands),
         inputs_(plan.inputsOf(operands)),
-        steps_(*static_cast<const int64_t*>(operands[0].data())) {
-    inputs_[0] = Tensor::wrap(&step_, {}, {}, DType::Int64);
+        steps_(loop_.steps ? *loop_.steps : readScalar<int64_t>(operands[0])) {
+    inputs_[0] = queue_.allocate({}, DType::Int64);
     for (size_t k = 1; k <= loop_.carried; ++k) inputs_[k] = contiguous(inputs_[k]);
     for (size_t k = 0; k < loop_.joined; ++k)
       joined_.emplace_back(loop_.results.empty() ? nullptr : &loop_.results[loop_.carried + k],
@@ -124,8 +133,30 @@ class LoopPlan::Run {
     return static_cast<char*>(whole.data()) + row * whole.strides()[0] * elementSize(whole.dtype());
   }
 
+  void startStep() {
+    pollInterrupt();
+    queue_.writeWord(inputs_[0].data(), step_);
+  }
+
+  /// On a GPU this waits for the step.
+  void readCondition(const Tensor& condition) {
+    if (!loop_.steps) condition_ = readScalar<bool>(condition);
+  }
+
+  /// A GPU's kernels are made for the alignment of their arguments, which slices and pieces may not keep.
+  bool keepsAlignment(const Plan& plan) const {
+    const auto keeps = [](int64_t stride, DType dtype) { return stride * elementSize(dtype) % 16 == 0; };
+    for (size_t k = firstSlice(); k < firstSlice() + loop_.sliced; ++k) {
+      if (!keeps(operands_[k].strides()[0], operands_[k].dtype())) return false;
+    }
+    return std::ranges::all_of(
+               std::span(plan.outputs).subspan(firstPiece()),
+               [&](const ValueType& piece) { return keeps(numel(piece.shape), piece.dtype); }) &&
+           std::ranges::all_of(joined_, &JoinedResult::endsAligned);
+  }
+
   bool servesAllSteps(const Plan& plan) const {
-    if (!plan.segments.empty()) return false;
+    if (!plan.segments.empty() || (queue_.device.kind != Device::CPU && !keepsAlignment(plan))) return false;
     for (size_t k = 0; k < loop_.carried; ++k) {
       if (plan.outputs[firstCarried() + k].shape != inputs_[1 + k].sizes()) return false;
     }
@@ -134,17 +165,17 @@ class LoopPlan::Run {
 
   /// A step as a call like any other, which finds its plans and allocates its results.
   void stepOnce() {
-    pollInterrupt();
+    startStep();
     for (size_t k = firstSlice(); k < firstSlice() + loop_.sliced; ++k)
       inputs_[k] = viewLike(inputs_[k], sliceOf(k), inputs_[k].sizes(), inputs_[k].strides());
-    const std::vector<Tensor> outputs = body_.run(inputs_, nullptr);
-    if (loop_.conditional) condition_ = *static_cast<const bool*>(outputs[0].data());
+    const std::vector<Tensor> outputs = body_.run(inputs_, queue_.stream);
+    if (loop_.conditional) readCondition(outputs[0]);
     for (size_t k = 0; k < loop_.carried; ++k) inputs_[1 + k] = outputs[firstCarried() + k];
     for (size_t k = 0; k < joined_.size(); ++k) {
       const Tensor& piece = outputs[firstPiece() + k];
       joined_[k].accept(piece.sizes(), piece.dtype());
       char* place = joined_[k].extend(piece.sizes()[0]);
-      if (piece.numel() > 0) std::memcpy(place, piece.data(), bytesOf(piece.sizes(), piece.dtype()));
+      queue_.copy(place, piece.data(), bytesOf(piece.sizes(), piece.dtype()));
     }
     ++step_;
   }
@@ -157,22 +188,24 @@ class LoopPlan::Run {
     RandomKey key{};
     for (size_t word = 0; plan.random && word < key.size(); ++word) addresses.push_back(&key[word]);
     const size_t firstOutput = addresses.size();
-    addresses.resize(firstOutput + plan.outputs.size(), &condition_);
+    const Tensor condition = queue_.allocate({}, DType::Bool);
+    addresses.resize(firstOutput + plan.outputs.size(), condition.data());
     std::array<std::vector<Tensor>, 2> turns;
     for (std::vector<Tensor>& turn : turns) {
       for (size_t k = 1; k <= loop_.carried; ++k)
-        turn.push_back(emptyHost(inputs_[k].sizes(), inputs_[k].dtype()));
+        turn.push_back(queue_.allocate(inputs_[k].sizes(), inputs_[k].dtype()));
     }
 
     void** const outputs = addresses.data() + firstOutput;
     for (; goesOn(); ++step_) {
-      pollInterrupt();
+      startStep();
       if (plan.random) key = drawRandomKey();
       for (size_t k = firstSlice(); k < firstSlice() + loop_.sliced; ++k) addresses[k] = sliceOf(k);
       for (size_t k = 0; k < loop_.carried; ++k) outputs[firstCarried() + k] = turns[step_ % 2][k].data();
       for (size_t k = 0; k < joined_.size(); ++k)
         outputs[firstPiece() + k] = joined_[k].extend(plan.outputs[firstPiece() + k].shape[0]);
-      plan.executable->run(addresses, nullptr);
+      plan.executable->run(addresses, queue_.stream);
+      if (loop_.conditional) readCondition(condition);
       std::copy_n(outputs + firstCarried(), loop_.carried, addresses.begin() + 1);
     }
     std::ranges::copy(turns[(step_ - 1) % 2], inputs_.begin() + 1);
@@ -180,6 +213,7 @@ class LoopPlan::Run {
 
   const Loop& loop_;
   Fusion& body_;
+  Queue queue_;
   const std::vector<Tensor>& operands_;
   std::vector<Tensor> inputs_;  ///< Of the body.
   std::vector<JoinedResult> joined_;
@@ -197,7 +231,7 @@ LoopPlan::LoopPlan(const AnnotatedGraph& outer, Loop loop, std::vector<CutOperan
   for (CutOperand operand : operands_) {
     operand.offset = 0;
     if (examples.size() <= loop_.carried) operand.strides = contiguousStrides(operand.type.shape);
-    examples.push_back(operand.at(&nothing));
+    examples.push_back(operand.at(&nothing, outer.device));
   }
   examples = inputsOf(examples);
 

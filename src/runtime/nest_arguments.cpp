@@ -67,7 +67,7 @@ Tensor allocateBuffer(Machine& machine, const Symbol& buffer, Device device, voi
   numel(sizes);
   const ByteSpan span = byteSpan(sizes, strides, dtype);
   const auto memory =
-      std::make_shared<Tensor>(allocateTensor({span.end - span.begin}, DType::UInt8, device, stream));
+      std::make_shared<Tensor>(Queue{device, stream}.allocate({span.end - span.begin}, DType::UInt8));
   return Tensor::wrap(memory->data<uint8_t>() - span.begin, sizes, strides, dtype, device, memory);
 }
 

@@ -40,7 +40,7 @@ class Planner {
 
     // Plan a segment up to each cut. Most graphs have none.
     if (passed.stored != nullptr || cuts.random || !cuts.made.empty()) {
-      plan_.stored = passed.stored != nullptr ? *passed.stored : StoredStages(inputs_);
+      plan_.stored = passed.stored != nullptr ? *passed.stored : StoredStages(inputs_, annotated_.device);
       plan_.stored->supply(program);
       for (const Cut& cut : cuts.made) planSegment(program, cut, *plan_.stored);
       if (cuts.open) return std::move(plan_);
@@ -95,7 +95,7 @@ class Planner {
     std::vector<WriteBack> writeBacks = std::exchange(program.writeBacks, {});
     foldConstants(program);
     Segment& segment = plan_.segments.emplace_back();
-    std::vector<Result> results = stored.store(program, program.outputs, cut, segment);
+    std::vector<Result> results = stored.store(program, program.outputs, cut, facts_, segment);
     const char* ending = cut.loop ? "a loop follows" : "the rest is planned once its result is known";
     if (!results.empty()) segment.executable = compile(program, std::move(results), ending);
     if (cut.loop) {

@@ -31,7 +31,8 @@ std::optional<CutOperand> findInMemory(const Program& program, const StageRef& t
                      .offset = offset.constant() * elementSize(tensor.dtype())};
   // A whole weight stays itself, and so shares its packed forms with other plans.
   if (stage->tensor)
-    operand.constant = stage->id == tensor->id ? *stage->tensor : operand.at(stage->tensor->data());
+    operand.constant =
+        stage->id == tensor->id ? *stage->tensor : operand.at(stage->tensor->data(), stage->tensor->device());
   return operand;
 }
 
@@ -62,8 +63,9 @@ std::vector<int> argumentsRead(const Program& program, const std::vector<StageRe
 
 }  // namespace
 
-Tensor CutOperand::at(void* address) const {
-  const Tensor view = Tensor::wrap(static_cast<char*>(address) + offset, type.shape, strides, type.dtype);
+Tensor CutOperand::at(void* address, Device device) const {
+  const Tensor view =
+      Tensor::wrap(static_cast<char*>(address) + offset, type.shape, strides, type.dtype, device);
   return isQuantized(type.dtype) ? view.withQuantization(type.quantization) : view;
 }
 
@@ -96,13 +98,28 @@ void StoredStages::supply(Program& program) const {
   }
 }
 
+// A loop hands its operands to kernels as they lie. On a GPU, nothing but a segment's kernel can gather a
+// carried tensor's elements, or fetch those of a `float` argument or of a constant on the host.
+bool StoredStages::serves(const CutOperand& place, size_t position, const Cut& cut,
+                          std::span<const ArgumentFacts> facts) const {
+  if (device_.kind == Device::CPU) return true;
+  if (!place.constant && place.argument < inputs_ + kRandomKeyWords &&
+      (place.argument >= inputs_ || facts[place.argument].isScalar)) {
+    return false;
+  }
+  if (!cut.loop || position == 0 || position > cut.loop->carried + cut.loop->sliced) return true;
+  return (!place.constant || place.constant->device() == device_) &&
+         (position > cut.loop->carried || place.strides == contiguousStrides(place.type.shape));
+}
+
 std::vector<Result> StoredStages::store(const Program& program, const std::vector<StageRef>& wanted,
-                                        const Cut& cut, Segment& segment) {
+                                        const Cut& cut, std::span<const ArgumentFacts> facts,
+                                        Segment& segment) {
   const int firstNew = arguments_;
   std::vector<Result> results;
   for (const StageRef& tensor : wanted) {
     std::optional<CutOperand> place = findInMemory(program, tensor);
-    if (!place) {
+    if (!place || !serves(*place, &tensor - wanted.data(), cut, facts)) {
       const auto [entry, isNew] = stages_.try_emplace(tensor->digest, arguments_);
       place = {.type = {tensor.shape(), tensor.dtype(), tensor->quantization},
                .strides = contiguousStrides(tensor.shape()),
@@ -132,8 +149,8 @@ void releaseAfterLastUse(std::vector<Segment>& segments, const Program& rest) {
   }
 }
 
-Progress::Progress(std::span<void* const> inputs, CallMemory::Spare& spare)
-    : memory_(spare), addresses_(inputs.begin(), inputs.end()) {
+Progress::Progress(std::span<void* const> inputs, CallMemory::Spare& spare, Queue queue)
+    : memory_(spare, queue), addresses_(inputs.begin(), inputs.end()) {
   for (double& word : key_) addresses_.push_back(&word);
 }
 
@@ -148,15 +165,16 @@ void Progress::hold(Tensor tensor) {
 
 void Progress::run(const Segment& segment) {
   for (const ValueType& type : segment.stored) hold(memory_.allocate(type.shape, type.dtype));
-  if (segment.executable) segment.executable->run(addresses_, nullptr);
+  if (segment.executable) segment.executable->run(addresses_, memory_.queue().stream);
   std::vector<Tensor> operands;
   operands.reserve(segment.operands.size());
   for (const CutOperand& operand : segment.operands)
-    operands.push_back(operand.constant ? *operand.constant : operand.at(addresses_[operand.argument]));
+    operands.push_back(operand.constant ? *operand.constant
+                                        : operand.at(addresses_[operand.argument], memory_.queue().device));
 
   Shape answer;
   if (!segment.loop) {
-    const Tensor values = contiguous(operands[0]);
+    const Tensor values = contiguous(operands[0].to(Device::cpu()));
     for (int64_t k = 0; k < values.numel(); ++k)
       answer.push_back(readElement(values.data(), storageType(values.dtype()), k).bits);
   } else {

@@ -26,7 +26,7 @@ struct CutOperand {
   int64_t offset = 0;  ///< In bytes.
 
   /// A view of it, given the address of its argument.
-  Tensor at(void* address) const;
+  Tensor at(void* address, Device device) const;
 };
 
 struct Segment {
@@ -41,7 +41,8 @@ struct Segment {
 /// Which argument holds what the segments so far have computed.
 class StoredStages {
  public:
-  explicit StoredStages(int inputs = 0) : inputs_(inputs), arguments_(inputs + kRandomKeyWords) {}
+  StoredStages(int inputs, Device device)
+      : inputs_(inputs), arguments_(inputs + kRandomKeyWords), device_(device) {}
 
   /// How many come before the outputs.
   int arguments() const { return arguments_; }
@@ -50,11 +51,16 @@ class StoredStages {
   /// Gives the next arguments to what the segment before `cut` must store, and notes in `segment` where the
   /// cut's operands will lie. `wanted` is the result of stagesToStore, and has had its constants folded.
   std::vector<Result> store(const Program& program, const std::vector<StageRef>& wanted, const Cut& cut,
-                            Segment& segment);
+                            std::span<const ArgumentFacts> facts, Segment& segment);
 
  private:
+  /// Whether the tensor at that position among those wanted can be used where it lies.
+  bool serves(const CutOperand& place, size_t position, const Cut& cut,
+              std::span<const ArgumentFacts> facts) const;
+
   int inputs_;
   int arguments_;
+  Device device_;
   std::unordered_map<Digest, int, DigestHash> stages_;
   std::vector<int> loopResults_;
 };
@@ -68,7 +74,7 @@ void releaseAfterLastUse(std::vector<Segment>& segments, const Program& rest);
 /// What one call has computed on its way through the segments.
 class Progress {
  public:
-  Progress(std::span<void* const> inputs, CallMemory::Spare& spare);
+  Progress(std::span<void* const> inputs, CallMemory::Spare& spare, Queue queue);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 

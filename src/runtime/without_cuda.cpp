@@ -18,7 +18,11 @@ std::string describe(const Config&) { return "not in this build"; }
 Tensor allocate(Shape, DType, int, std::optional<void*>) { refuse(); }
 Tensor upload(const Tensor&, int) { refuse(); }
 Tensor download(const Tensor&) { refuse(); }
+void copy(void*, const void*, int64_t, int, void*) { refuse(); }
+void clear(void*, int64_t, int, void*) { refuse(); }
+void writeWord(void*, int64_t, int, void*) { refuse(); }
 void synchronize(int) { refuse(); }
+void callForFramework(const Allocator&, const std::function<void()>&) { refuse(); }
 
 }  // namespace frit::cuda
 #endif

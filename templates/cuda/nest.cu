@@ -7,7 +7,7 @@ struct Params {
   Failures<${checks}> failures;
 };
 
-extern "C" __global__ void __launch_bounds__(${threads}) FRIT_KERNEL(const __grid_constant__ Params call) {
+extern "C" __global__ void __launch_bounds__(${threads}) FRIT_KERNEL(const Params call) {
   const auto& failure = call.failures;
   ${setup}
   ${body}

@@ -7,7 +7,7 @@ struct Params {
   i64 words[${capacity}];
 };
 
-extern "C" __global__ void FRIT_KERNEL(const __grid_constant__ Params p) {
+extern "C" __global__ void FRIT_KERNEL(const Params p) {
   for (int word = threadIdx.x; word < p.count; word += blockDim.x) p.table[word] = p.words[word];
 }
 

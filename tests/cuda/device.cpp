@@ -6,6 +6,20 @@
 
 namespace frit::test {
 
+UserStream::UserStream() { REQUIRE(cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS); }
+
+CUgraphExec UserStream::capture(const std::function<void()>& work) const {
+  CUgraph captured = nullptr;
+  CUgraphExec graph = nullptr;
+  REQUIRE(cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL) == CUDA_SUCCESS);
+  work();
+  REQUIRE(cuStreamEndCapture(stream_, &captured) == CUDA_SUCCESS);
+  REQUIRE(cuGraphInstantiateWithFlags(&graph, captured, 0) == CUDA_SUCCESS);
+  return graph;
+}
+
+void UserStream::replay(CUgraphExec graph) const { REQUIRE(cuGraphLaunch(graph, stream_) == CUDA_SUCCESS); }
+
 Tensor uploadAsItLies(const Tensor& tensor, Device device) {
   const ByteSpan span = byteSpan(tensor.sizes(), tensor.strides(), tensor.dtype());
   const auto lead =

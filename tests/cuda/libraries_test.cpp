@@ -78,6 +78,26 @@ TEST_CASE("matrix products in any layout go to cuBLASLt") {
         1);
 }
 
+TEST_CASE("a batch of more than 65,535 products takes several calls") {
+  // The matrices overlap, so that they are few, and they repeat with a period that does not divide 65,535.
+  constexpr int64_t kBatch = 65535 + 4, kPeriod = 7;
+  const Tensor numbers = ramp({kBatch + 63});
+  for (int64_t k = 0; k < numbers.numel(); ++k)
+    static_cast<float*>(numbers.data())[k] = static_cast<float>(k % kPeriod);
+  const auto squares = [](const Tensor& x) {
+    return FusionCompiler().getOrCompile(graphOfOp("aten::bmm", 2), {x, x})->run({x, x})[0].to(Device::cpu());
+  };
+  const Tensor expected = squares(viewOf(numbers, {kPeriod, 8, 8}, {1, 8, 1}));
+  const CounterDelta called("cuda::cublasLt");
+  const Tensor actual = squares(viewOf(numbers, {kBatch, 8, 8}, {1, 8, 1}).to(Device::cuda()));
+  CHECK(called() == 2);
+  int64_t wrong = 0;
+  for (int64_t k = 0; k < kBatch * 64; ++k)
+    wrong +=
+        static_cast<float*>(actual.data())[k] != static_cast<float*>(expected.data())[k % (kPeriod * 64)];
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("a factor that is no matrix is copied into one") {
   CHECK(matmulCalls(viewOf(wholeNumbers({200}), {9, 9}, {20, 2}), wholeNumbers({9, 9})) == Calls{1, 1});
   CHECK(matmulCalls(wholeNumbers({9, 9}, DType::Float16),
@@ -151,6 +171,35 @@ TEST_CASE("dense convolutions go to cuDNN") {
     CHECK(
         convolutionCalls(wholeNumbers(image.sizes(), dtype), wholeNumbers(filter.sizes(), dtype), {}).first ==
         1);
+}
+#endif
+
+#if __has_include(<cublasLt.h>) && __has_include(<cudnn.h>)
+TEST_CASE("the libraries round float32 operands only where the precision permits it") {
+  constexpr double kFine = 1 + 0x1p-12;
+  const auto firstSum = [](const char* op, const Shape& sizes, DType dtype, Precision precision) {
+    Graph graph = graphOfOp(op, 2);
+    graph.setPrecision(precision);
+    const std::vector inputs{
+        ramp(sizes.size() > 2 ? Shape{2, 16, 9, 11} : sizes, dtype, kFine, 0).to(Device::cuda()),
+        ramp(sizes, dtype, 1, 0).to(Device::cuda())};
+    return valuesOnGpu(getOrCompile(graph, inputs)->run(inputs)[0])[0];
+  };
+  // Each sum has 64 terms.
+  for (const auto& [op, sizes] :
+       {std::pair{"aten::matmul", Shape{64, 64}}, {"aten::conv2d", Shape{6, 16, 2, 2}}}) {
+    INFO(str(sizes));
+    CHECK(firstSum(op, sizes, DType::Float32, Precision::Exact) == 64 * kFine);
+    CHECK(firstSum(op, sizes, DType::Float64, Precision::Bf16) == 64 * kFine);
+    for (const Precision precision : {Precision::Bf16, Precision::Int8}) {
+      const double sum = firstSum(op, sizes, DType::Float32, precision);
+#ifdef FRIT_REAL_GPU
+      CHECK((sum == 64 || sum == 64 * kFine));  // a library may decline to round
+#else
+      CHECK(sum == 64);
+#endif
+    }
+  }
 }
 #endif
 

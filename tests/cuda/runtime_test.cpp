@@ -1,7 +1,8 @@
 // Contexts, streams, memory and errors.
+#include <algorithm>
 #include <thread>
 
-#include "backend/cuda/gpu.h"
+#include "backend/cuda/backend.h"
 #include "cuda/device.h"
 #include "support/manual.h"
 
@@ -10,18 +11,6 @@ namespace {
 
 using doctest::Contains;
 using Values = std::vector<double>;
-
-/// What a user's own CUDA code would call.
-struct Streams {
-  static void* resolve(const char* name) { return cuda::driver().resolve(name); }
-  FRIT_DRIVER(cuStreamCreate);
-  FRIT_DRIVER(cuStreamBeginCapture);
-  FRIT_DRIVER(cuStreamEndCapture);
-  FRIT_DRIVER(cuGraphInstantiateWithFlags);
-  FRIT_DRIVER(cuGraphLaunch);
-};
-
-Values valuesOnGpu(const Tensor& tensor) { return valuesOf(tensor.to(Device::cpu())); }
 
 CUcontext currentContext() {
   CUcontext context = nullptr;
@@ -116,7 +105,7 @@ TEST_CASE("each GPU gets kernels of its own, and tensors must agree on one") {
   const cuda::Gpu::Scope callers(cuda::Gpu::at(0));
   CUcontext before = currentContext();
   const FusionCompiler compiler;
-  // The emulator's second GPU is newer than its NVRTC, and has no memory pools.
+  // The emulator's second GPU is newer than its NVRTC and has no memory pools. Its third needs NVRTC 12.
   for (int index = 0; index < count; ++index) {
     const Tensor input = ramp({2, 2}).to(Device::cuda()).to(Device::cuda(index));
     const Tensor output = compiler.getOrCompile(centreColumns(), {input})->run({input})[0];
@@ -131,24 +120,108 @@ TEST_CASE("each GPU gets kernels of its own, and tensors must agree on one") {
   CHECK_THROWS_WITH_AS(ramp({2}).to(Device::cuda(count)), Contains("the driver has"), Error);
 }
 
+TEST_CASE("the oldest GPU takes a kernel with a table of parameters") {
+  const Device oldest = Device::cuda(cuda::driver().deviceCount - 1);
+  const std::vector<KernelForm> forms = kernelForms();
+  const auto form = std::ranges::find_if(forms, [](const KernelForm& each) {
+    return std::string(each.mark).find("table") != std::string::npos;
+  });
+  REQUIRE(form != forms.end());
+  checkOnGpu(form->graph, form->inputs, {}, oldest);
+}
+
 TEST_CASE("a warm launch can be captured in a CUDA graph") {
   const Tensor input = ramp({2, 2}).to(Device::cuda());
   const Tensor output = ramp({2, 2}).to(Device::cuda());
   const auto fusion = FusionCompiler().getOrCompile(centreColumns(), {input}, {output});
 
-  const Streams api;
-  const cuda::Gpu::Scope scope(cuda::Gpu::at(0));
-  CUstream stream = nullptr;
-  CUgraph captured = nullptr;
-  CUgraphExec replay = nullptr;
-  REQUIRE(api.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS);
-  REQUIRE(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL) == CUDA_SUCCESS);
-  fusion->launch({input}, {output}, stream);
-  REQUIRE(api.cuStreamEndCapture(stream, &captured) == CUDA_SUCCESS);
+  const UserStream stream;
+  CUgraphExec graph = stream.capture([&] { fusion->launch({input}, {output}, stream); });
   CHECK(valuesOnGpu(output) == Values{0, 1, 2, 3});
-  REQUIRE(api.cuGraphInstantiateWithFlags(&replay, captured, 0) == CUDA_SUCCESS);
-  REQUIRE(api.cuGraphLaunch(replay, stream) == CUDA_SUCCESS);
+  stream.replay(graph);
   CHECK(valuesOnGpu(output) == Values{-4, -1, -2, 1});
+}
+
+TEST_CASE("results from before a capture can be released during it, and their memory comes back") {
+  const Tensor input = ramp({2, 2}).to(Device::cuda());
+  const Tensor output = ramp({2, 2}).to(Device::cuda());
+  const auto fusion = FusionCompiler().getOrCompile(centreColumns(), {input}, {output});
+  const UserStream stream;
+  const UserStream other;
+  std::vector<Tensor> results;
+  for (void* origin : std::array<void*, 3>{stream, other, nullptr})
+    results.push_back(fusion->run({input}, origin)[0]);
+  [[maybe_unused]] const void* first = results[0].data();
+  stream.replay(stream.capture([&] {
+    results.clear();
+    fusion->launch({input}, {output}, stream);
+  }));
+  CHECK(valuesOnGpu(output) == Values{-4, -1, -2, 1});
+#ifndef FRIT_REAL_GPU
+  cuda::synchronize(0);  // the emulator then gives out the first gap that fits
+  while (results.size() < 1000 && (results.empty() || results.back().data() < first))
+    results.push_back(Tensor::empty({4}, DType::Float32, Device::cuda()));
+  CHECK(results.back().data() == first);
+#endif
+}
+
+TEST_CASE("constants are folded after the work that writes their weights, on any stream") {
+  const Tensor input = ramp({2, 2}).to(Device::cuda());
+  const Tensor weight = ramp({2, 2}).to(Device::cuda());
+  const FusionCompiler compiler;
+  Graph graph;
+  const Value x = graph.input("x");
+  graph.output(x + graph.input("weight") * 2.0);
+  graph.bind("weight", weight);
+  const auto writer = compiler.getOrCompile(centreColumns(), {input}, {weight});
+  const UserStream stream;
+  writer->launch({input}, {weight}, stream);
+  CHECK(valuesOnGpu(compiler.getOrCompile(graph, {input})->run({input}, stream)[0]) == Values{-8, -1, -2, 5});
+}
+
+TEST_CASE("a CPU tensor of rank 0 can be read beside tensors on a GPU") {
+  const FusionCompiler compiler;
+  const Tensor x = ramp({3}, DType::Int64).to(Device::cuda());
+  const auto product = [&](const Tensor& scalar) {
+    return valuesOnGpu(compiler.getOrCompile(graphOfOp("aten::mul", 2), {scalar, x})->run({scalar, x})[0]);
+  };
+  for (const double value : {-3.0, 0x1p40})
+    CHECK(product(ramp({}, DType::Int64, value)) == Values{0, value, 2 * value});
+  CHECK(product(ramp({}, DType::Float16, 0.5)) == Values{0, 0.5, 1});
+  CHECK_THROWS_WITH_AS(
+      compiler.getOrCompile(graphOfOp("aten::add_", 2), {ramp({}), ramp({}).to(Device::cuda())}),
+      Contains("is written, and is on cpu"), Error);
+}
+
+TEST_CASE("a call for a framework takes all its memory from that") {
+  const Tensor input = ramp({3}, DType::Float32, 0, -1).to(Device::cuda());
+  const auto fusion = FusionCompiler().getOrCompile(graphOfOp("aten::msort", 1), {input});
+  std::vector<Tensor> lent;
+  const cuda::Allocator lend = [&](int64_t bytes, int index) {
+    lent.push_back(Tensor::empty({bytes}, DType::UInt8, Device::cuda(index)));
+    return std::shared_ptr<void>(lent.back().data(), [](void*) {});
+  };
+  std::vector<Tensor> results;
+  cuda::callForFramework(lend, [&] { results = fusion->run({input}); });
+  CHECK(valuesOnGpu(results[0]) == Values{-2, -1, 0});
+  CHECK(valuesOnGpu(fusion->run({input})[0]) == Values{-2, -1, 0});
+  REQUIRE(lent.size() == 2);  // the result and the workspace of the first call
+  CHECK(lent[0].data() == results[0].data());
+}
+
+TEST_CASE("a call for a framework throws its own failed check, and can still be captured") {
+  const Tensor table = ramp({3, 2}).to(Device::cuda());
+  const Tensor rows = ramp({3, 2}, DType::Float32, 9).to(Device::cuda());
+  const Tensor good = ramp({3}, DType::Int64).to(Device::cuda());
+  const Tensor bad = ramp({3}, DType::Int64, 1).to(Device::cuda());
+  const auto embed = FusionCompiler().getOrCompile(graphOfOp("aten::embedding", 2), {table, good}, {rows});
+  const UserStream stream;
+  const auto call = [&](const Tensor& indices) {
+    cuda::callForFramework(nullptr, [&] { embed->launch({table, indices}, {rows}, stream); });
+  };
+  CHECK_THROWS_WITH_AS(call(bad), Contains("aten::embedding"), Error);
+  stream.replay(stream.capture([&] { call(good); }));
+  CHECK(valuesOnGpu(rows) == Values{0, 1, 2, 3, 4, 5});
 }
 
 TEST_CASE("a failed check is reported once, by the next call that waits") {

@@ -52,6 +52,23 @@ TEST_CASE("each form of kernel compiles") {
   }
 }
 
+TEST_CASE("sorts, random numbers and loops compile") {
+  for (const char* arch : kArchs) {
+    for (const DType dtype : {DType::Float32, DType::Float64, DType::Int32, DType::Int64})
+      CHECK(compileFor(arch, graphOfOp("aten::msort", 1), {ramp({3, 5}, dtype)}).find("mergeRuns") !=
+            std::string::npos);
+    const Graph loop = Graph::parse(R"(graph(%x : Tensor, %steps : int):
+      %true : bool = prim::Constant[value=1]()
+      %y : Tensor = prim::Loop(%steps, %true, %x)
+        block0(%step : int, %now : Tensor):
+          %noise : Tensor = aten::randn_like(%now)
+          %next : Tensor = aten::add(%now, %noise)
+          -> (%true, %next)
+      return (%y))");
+    CHECK(compileFor(arch, loop, {ramp({8}), 3}).find("log(") != std::string::npos);
+  }
+}
+
 TEST_CASE("the workloads compile") {
   int count = 0;
   for (const auto& file : std::filesystem::directory_iterator(FRIT_SOURCE_DIR "/tools/bench/graphs")) {
@@ -82,7 +99,7 @@ TEST_CASE("what cannot be compiled or loaded is an error that names the cause") 
   CHECK_THROWS_WITH_AS(compileFor("hopper", graph, {ramp({2})}), Contains("'hopper' is not an architecture"),
                        Error);
   CHECK_THROWS_WITH_AS(compileFor("sm_30", graph, {ramp({2})}), Contains("and later, but not sm_30"), Error);
-  CHECK_THROWS_WITH_AS(CudaLibrary(toolkitNames("absent", 13000)),
+  CHECK_THROWS_WITH_AS(CudaLibrary(toolkitNames("absent", 13000, 90)),
                        Contains("libabsent.so.13 or libabsent.so.12 was not found"), Error);
   const TemporaryFolder cache;
   CHECK_THROWS_WITH_AS(DeviceCompiler(cache.config(), 90, 13000).compile({kernelWithBody("*p = missing;")}),

@@ -253,12 +253,12 @@ TEST_CASE("the host can stop a loop that would never end") {
   setInterruptCheck(nullptr);
 }
 
-TEST_CASE("CUDA refuses routines and cuts by name") {
+TEST_CASE("CUDA takes loops, and refuses by name the routines that it lacks") {
   const Tensor host = ramp({4});
   const Tensor x = Tensor::wrap(host.data(), {4}, {1}, DType::Float32, Device::cuda());
   CHECK_THROWS_WITH_AS(inferOutputs(positiveSquares(), {x}),
                        "aten::masked_select (line 10): it has no CUDA kernel", Error);
-  CHECK_THROWS_WITH_AS(inferOutputs(doubling(), {x, 1.0}), Contains("no CUDA kernel"), Error);
+  CHECK(inferOutputs(doubling(), {x, 1.0}).size() == 3);
 }
 
 }  // namespace frit::test

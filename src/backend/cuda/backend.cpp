@@ -5,7 +5,9 @@
 #include <unordered_set>
 
 #include "backend/cuda/contraction.h"
+#include "backend/cuda/framework.h"
 #include "backend/cuda/kernel_step.h"
+#include "backend/cuda/order_step.h"
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/lru.h"
@@ -29,6 +31,7 @@ class CudaExecutable : public Executable {
   CudaExecutable(StepContext& context, Constants constants)
       : gpu_(context.gpu),
         steps_(std::move(context.steps)),
+        checkingSteps_(context.checkingSteps),
         workspaceBytes_(context.workspaceBytes()),
         constants_(std::move(constants)) {}
 
@@ -40,12 +43,16 @@ class CudaExecutable : public Executable {
     std::vector<uintptr_t>& bases = threadBases;
     bases.assign({0, reinterpret_cast<uintptr_t>(workspace.get())});
     for (void* argument : arguments) bases.push_back(reinterpret_cast<uintptr_t>(argument));
-    for (const auto& step : steps_) step->run(bases.data(), stream);
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      steps_[step]->run(bases.data(), stream);
+      if (step + 1 == checkingSteps_) noteChecks(*gpu_, stream);
+    }
   }
 
  private:
   Gpu* gpu_;
   Steps steps_;
+  size_t checkingSteps_;
   int64_t workspaceBytes_;
   Constants constants_;  ///< The steps hold only their addresses.
 };
@@ -102,7 +109,14 @@ class CudaBackend : public Backend {
     }
     StepContext context(job, gpu_, std::move(addresses));
     for (const FusedKernel& kernel : job.schedule.kernels) {
-      if (!addLibrarySteps(kernel, context)) addKernelStep(kernel, context);
+      if (kernel.kind == FusedKernel::Kind::Routine) {
+        if (kernel.routine != Routine::Order)
+          fail("the routine '{}' has no CUDA kernel", name(kernel.routine));
+        addOrderStep(kernel, context);
+      } else if (!addLibrarySteps(kernel, context)) {
+        addKernelStep(kernel, context);
+      }
+      if (!kernel.failures.empty()) context.checkingSteps = context.steps.size();
       context.releaseScratch();
     }
     return context;
@@ -224,6 +238,33 @@ Tensor allocate(Shape sizes, DType dtype, int index, std::optional<void*> stream
 }
 
 Tensor upload(const Tensor& tensor, int index) { return Gpu::at(index).upload(tensor); }
+
+void copy(void* to, const void* from, int64_t bytes, int index, void* stream) {
+  const Gpu::Scope scope(Gpu::at(index));
+  driver().check(
+      driver().cuMemcpyDtoDAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+                                 bytes, static_cast<CUstream>(stream)),
+      "copy on the GPU");
+}
+
+void clear(void* to, int64_t bytes, int index, void* stream) {
+  const Gpu::Scope scope(Gpu::at(index));
+  driver().check(
+      driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(to), 0, bytes, static_cast<CUstream>(stream)),
+      "clear GPU memory");
+}
+
+// A captured copy from the host would keep the address of the word, and not its value.
+void writeWord(void* to, int64_t word, int index, void* stream) {
+  const Gpu::Scope scope(Gpu::at(index));
+  for (const int64_t byte : {0, 4}) {
+    driver().check(
+        driver().cuMemsetD32Async(reinterpret_cast<CUdeviceptr>(to) + byte,
+                                  static_cast<uint32_t>(word >> 8 * byte), 1, static_cast<CUstream>(stream)),
+        "write to the GPU");
+  }
+}
+
 Tensor download(const Tensor& tensor) { return Gpu::at(tensor.device().index).download(tensor); }
 void synchronize(int index) { Gpu::at(index).synchronize(); }
 

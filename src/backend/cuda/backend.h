@@ -39,8 +39,19 @@ std::string describe(const Config& config);
 /// order.
 Tensor allocate(Shape sizes, DType dtype, int index, std::optional<void*> stream);
 Tensor upload(const Tensor& tensor, int index);
+/// These three are queued on the stream, and can be captured.
+void copy(void* to, const void* from, int64_t bytes, int index, void* stream);
+void clear(void* to, int64_t bytes, int index, void* stream);
+void writeWord(void* to, int64_t word, int index, void* stream);
 /// Both wait for all of the GPU's streams, and throw if a kernel's check has failed.
 Tensor download(const Tensor& tensor);
 void synchronize(int index);
+
+/// Memory on a GPU that is taken and given back in the order of a call's stream.
+using Allocator = std::function<std::shared_ptr<void>(int64_t bytes, int index)>;
+/// Makes a call for a framework that shares the GPU. Its allocator, if given, takes the pool's place. Since
+/// a framework reads results without asking Frit, this waits for the kernels' checks, unless the stream is
+/// being captured, and throws if one has failed.
+void callForFramework(const Allocator& allocator, const std::function<void()>& call);
 
 }  // namespace frit::cuda

@@ -36,7 +36,7 @@ Library* libraryFor(const Gpu& gpu) {
   const std::lock_guard lock(mutex);
   const auto [entry, isNew] = libraries.try_emplace(gpu.index());
   try {
-    if (isNew) entry->second = new Library;
+    if (isNew) entry->second = new Library(gpu);
   } catch (const Error& error) {
     warnOnce(fmt::format("{}; slower generated kernels take its place", error.what()));
   }

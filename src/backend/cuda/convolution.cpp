@@ -16,7 +16,7 @@ void checkCudnn(cudnnStatus_t status) {
 }
 
 struct Cudnn {
-  Cudnn() { checkCudnn(cudnnCreate(&handle)); }
+  explicit Cudnn(const Gpu&) { checkCudnn(cudnnCreate(&handle)); }
 
   CudaLibrary library{{"libcudnn.so.9"}};
   cudnnHandle_t handle = nullptr;
@@ -49,7 +49,7 @@ std::vector<int> asInts(std::span<const int64_t> values) { return {values.begin(
 
 class ConvolutionStep : public Step {
  public:
-  ConvolutionStep(Cudnn& cudnn, const ConvolutionShape& shape, DType dtype)
+  ConvolutionStep(Cudnn& cudnn, const ConvolutionShape& shape, DType dtype, Precision precision)
       : cudnn_(cudnn),
         dtype_(dtype),
         type_(dtype == DType::Float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT),
@@ -65,8 +65,9 @@ class ConvolutionStep : public Step {
         window_.get(), 2, asInts(shape.padding).data(), asInts(shape.stride).data(),
         asInts(shape.dilation).data(), CUDNN_CROSS_CORRELATION, type_));
     checkCudnn(cudnn.cudnnSetConvolutionGroupCount(window_.get(), static_cast<int>(shape.groups)));
-    if (dtype == DType::Float32)
-      checkCudnn(cudnn.cudnnSetConvolutionMathType(window_.get(), CUDNN_FMA_MATH));  // no TF32
+    // On tensor cores cuDNN rounds float32 operands to TF32, which has bfloat16's range and three more bits.
+    const cudnnMathType_t math = precision == Precision::Exact ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH;
+    if (dtype == DType::Float32) checkCudnn(cudnn.cudnnSetConvolutionMathType(window_.get(), math));
   }
 
   /// False if cuDNN has none. These two sum the products themselves, where Winograd and FFT lose digits.
@@ -146,7 +147,7 @@ std::optional<Form> addConvolutionStep(const Product& product, StepContext& cont
   Cudnn* cudnn = libraryFor<Cudnn>(*context.gpu);
   if (cudnn == nullptr) return std::nullopt;
 
-  auto step = std::make_unique<ConvolutionStep>(*cudnn, *shape, product.dtype);
+  auto step = std::make_unique<ConvolutionStep>(*cudnn, *shape, product.dtype, context.job.precision);
   if (!step->chooseAlgorithm(context)) return std::nullopt;
   const Form sums = placeSums(product, shape->axisStrides, context);
   step->addresses = {packedFactor({image.form.buffer}, image.dtype, pixels, product.dtype, context),

@@ -31,6 +31,11 @@ struct Driver {
   FRIT_DRIVER(cuCtxSetCurrent);
   FRIT_DRIVER(cuCtxSynchronize);
   FRIT_DRIVER(cuStreamSynchronize);
+  FRIT_DRIVER(cuThreadExchangeStreamCaptureMode);
+  FRIT_DRIVER(cuEventCreate);
+  FRIT_DRIVER(cuEventDestroy);
+  FRIT_DRIVER(cuEventRecord);
+  FRIT_DRIVER(cuEventSynchronize);
   FRIT_DRIVER(cuMemAlloc);
   FRIT_DRIVER(cuMemFree);
   FRIT_DRIVER(cuMemHostAlloc);
@@ -41,10 +46,18 @@ struct Driver {
   FRIT_DRIVER(cuMemFreeAsync);
   FRIT_DRIVER(cuMemcpyHtoD);
   FRIT_DRIVER(cuMemcpyDtoH);
+  FRIT_DRIVER(cuMemcpyDtoDAsync);
+  FRIT_DRIVER(cuMemsetD8Async);
+  FRIT_DRIVER(cuMemsetD32Async);
   FRIT_DRIVER(cuModuleLoadData);
   FRIT_DRIVER(cuModuleUnload);
   FRIT_DRIVER(cuModuleGetFunction);
   FRIT_DRIVER(cuLaunchKernel);
+
+  /// As CUDA 12.0 has it. Later headers declare one more parameter.
+  using CaptureInfo = CUresult(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
+                               const CUgraphNode**, size_t*);
+  CaptureInfo* captureInfo = reinterpret_cast<CaptureInfo*>(resolve("cuStreamGetCaptureInfo"));
 
   /// Fails with "cannot ACTION: " and the driver's words.
   void check(CUresult result, const char* action) const;

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 
+#include "backend/cuda/framework.h"
 #include "base/error.h"
 #include "base/tensor.h"
 
@@ -17,7 +18,25 @@ Tensor placeLike(const Tensor& model, const ByteSpan& span, std::shared_ptr<void
   return isQuantized(model.dtype()) ? copy.withQuantization(model.quantization()) : copy;
 }
 
+/// In the global mode, a capture forbids frees on other streams too, unless the thread says that they are
+/// safe.
+void freeOutsideCapture(CUdeviceptr address, CUstream stream) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+  driver().cuMemFreeAsync(address, stream);
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+}
+
 }  // namespace
+
+std::optional<uint64_t> captureOf(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  // The legacy stream cannot even be asked while a stream that it waits for is being captured.
+  const CUresult result = driver().captureInfo(stream, &status, &id, nullptr, nullptr, nullptr);
+  if (result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT && status == CU_STREAM_CAPTURE_STATUS_NONE) return {};
+  return id;
+}
 
 Gpu& Gpu::at(int index) {
   const int count = driver().deviceCount;
@@ -99,14 +118,35 @@ std::shared_ptr<void> Gpu::allocate(int64_t bytes) const {
 }
 
 std::shared_ptr<void> Gpu::allocate(int64_t bytes, CUstream stream) const {
+  if (const Allocator* allocator = frameworkAllocator(); allocator != nullptr && bytes > 0)
+    return (*allocator)(bytes, index_);
   if (bytes == 0 || pool_ == nullptr) return allocate(bytes);
   const Scope scope(*this);
+  const std::optional<uint64_t> origin = captureOf(stream);
+  if (!origin) freePostponed(stream);
   CUdeviceptr address = 0;
   checkAllocation(driver().cuMemAllocFromPoolAsync(&address, bytes, pool_, stream), bytes);
-  return {reinterpret_cast<void*>(address), [this, address, stream](void*) {
+  return {reinterpret_cast<void*>(address), [this, address, stream, origin](void*) {
             const Scope releasing(*this);
-            driver().cuMemFreeAsync(address, stream);
+            const std::optional<uint64_t> capture = captureOf(stream);
+            if (!capture) {
+              freeOutsideCapture(address, stream);
+            } else if (capture == origin) {
+              driver().cuMemFreeAsync(address, stream);
+            } else {  // a capture can free only what it allocated
+              const std::lock_guard lock(mutex_);
+              postponed_.emplace_back(address, stream);
+            }
           }};
+}
+
+void Gpu::freePostponed(std::optional<CUstream> stream) const {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(postponed_, [&](const auto& block) {
+    if (stream && block.second != *stream) return false;
+    freeOutsideCapture(block.first, stream.value_or(nullptr));
+    return true;
+  });
 }
 
 Tensor Gpu::upload(const Tensor& tensor) const {
@@ -141,6 +181,7 @@ Tensor Gpu::download(const Tensor& tensor) {
 void Gpu::synchronize() {
   const Scope scope(*this);
   driver().check(driver().cuCtxSynchronize(), "finish the GPU's work");
+  freePostponed(std::nullopt);
   reportFailure();
 }
 

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -12,6 +13,10 @@
 #include "backend/cuda/driver.h"
 
 namespace frit::cuda {
+
+/// The number of the capture that work on this stream would join, or would break. The stream's context must
+/// be current.
+std::optional<uint64_t> captureOf(CUstream stream);
 
 /// All members may be called from any thread, whichever context is current there.
 class Gpu {
@@ -38,7 +43,8 @@ class Gpu {
 
   /// Memory for use on any stream. Releasing it waits for the GPU.
   std::shared_ptr<void> allocate(int64_t bytes) const;
-  /// Pooled memory, which is taken and given back in the order of `stream`, without waiting.
+  /// Memory from the pool or the calling framework, which is taken and given back in the order of `stream`,
+  /// without waiting.
   std::shared_ptr<void> allocate(int64_t bytes, CUstream stream) const;
   /// Copies keep their strides.
   Tensor upload(const Tensor& tensor) const;
@@ -55,6 +61,9 @@ class Gpu {
  private:
   explicit Gpu(int index);
   void checkAllocation(CUresult result, int64_t bytes) const;
+  /// Gives back what was released on this stream while it was being captured. Without one: on any stream,
+  /// all of which must be idle.
+  void freePostponed(std::optional<CUstream> stream) const;
 
   int index_;
   int arch_ = 0;
@@ -63,7 +72,8 @@ class Gpu {
   CUmemoryPool pool_ = nullptr;  ///< Null if the GPU has no pools.
   int* flag_ = nullptr;          ///< In host memory that the GPU can write.
   CUdeviceptr flagOnDevice_ = 0;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::pair<CUdeviceptr, CUstream>> postponed_;
   std::unordered_map<std::string, int> codes_;
   std::vector<std::string> messages_;  ///< Code 1 is the first.
 };

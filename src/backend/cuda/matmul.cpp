@@ -15,6 +15,8 @@ namespace {
 /// A thinner product is bound by memory, where a generated kernel does as well and saves the epilogue's pass.
 constexpr int64_t kMinMatrixSide = 8;
 constexpr int64_t kMaxMatmulCalls = 256;
+/// Some of cuBLASLt's kernels have the batch as the depth of their grid, which can be no more.
+constexpr int64_t kMaxMatmulBatch = 65535;
 constexpr uint64_t kMaxMatmulWorkspace = 32 << 20;
 constexpr int64_t kMaxUnfoldedBytes = 1 << 30;
 
@@ -23,9 +25,11 @@ void checkCublas(cublasStatus_t status) {
 }
 
 struct Cublas {
-  Cublas() { checkCublas(cublasLtCreate(&handle)); }
+  explicit Cublas(const Gpu& gpu) : library(toolkitNames("cublasLt", driver().version, gpu.arch())) {
+    checkCublas(cublasLtCreate(&handle));
+  }
 
-  CudaLibrary library{toolkitNames("cublasLt", driver().version)};
+  CudaLibrary library;
   cublasLtHandle_t handle = nullptr;
   FRIT_IMPORT(cublasLtCreate);
   FRIT_IMPORT(cublasLtMatmulDescCreate);
@@ -171,23 +175,35 @@ cudaDataType cublasType(DType dtype) {
   return dtype == DType::Float32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
+cublasComputeType_t cublasComputeType(DType factors, const StepContext& context) {
+  if (factors == DType::Float64) return CUBLAS_COMPUTE_64F;
+  const bool mayRound = factors == DType::Float32 && context.job.precision != Precision::Exact;
+  const bool hasBFloat = context.gpu->arch() >= 80;
+  return mayRound && hasBFloat ? CUBLAS_COMPUTE_32F_FAST_16BF : CUBLAS_COMPUTE_32F;
+}
+
+/// A part of the batch, in calls of equal size.
+struct BatchPart {
+  int64_t first;
+  int64_t calls;
+  int64_t size;
+};
+
 class MatmulStep : public Step {
  public:
   MatmulStep(const Cublas& cublas, const Product& product, const Matmul& matmul, const Form& sums,
-             const StepContext& context)
+             BatchPart part, const StepContext& context)
       : cublas_(cublas), dtype_(product.dtype) {
     const auto& [rows, columns, depth, batch, loops] = matmul;
     const DType dtype = product.factors[0].dtype;
     cublasLtMatmulDesc_t operation = nullptr;
-    checkCublas(cublas.cublasLtMatmulDescCreate(
-        &operation, dtype_ == DType::Float64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
-        cublasType(product.dtype)));
+    checkCublas(cublas.cublasLtMatmulDescCreate(&operation, cublasComputeType(dtype, context),
+                                                cublasType(product.dtype)));
     operation_.reset(operation, cublas.cublasLtMatmulDescDestroy);
-    describe(0, dtype, {rows.extent, depth.extent}, {rows.left, depth.left, batch.left}, batch.extent);
-    describe(1, dtype, {depth.extent, columns.extent}, {depth.right, columns.right, batch.right},
-             batch.extent);
+    describe(0, dtype, {rows.extent, depth.extent}, {rows.left, depth.left, batch.left}, part.size);
+    describe(1, dtype, {depth.extent, columns.extent}, {depth.right, columns.right, batch.right}, part.size);
     describe(2, product.dtype, {rows.extent, columns.extent}, {1, rows.extent, rows.extent * columns.extent},
-             batch.extent);
+             part.size);
 
     const Form& left = product.factors[0].form;
     const Form& right = product.factors[1].form;
@@ -195,6 +211,13 @@ class MatmulStep : public Step {
     narrowAlignment(1, context.alignmentOf(right, dtype));
     calls_.push_back({context.addressOf(left, dtype), context.addressOf(right, dtype),
                       context.addressOf(sums, product.dtype)});
+    std::array strides{batch.left * elementSize(dtype), batch.right * elementSize(dtype),
+                       rows.extent * columns.extent * elementSize(product.dtype)};
+    for (int matrix = 0; matrix < 3; ++matrix) {
+      calls_[0][matrix].offset += part.first * strides[matrix];
+      strides[matrix] *= part.size;
+    }
+    repeat(part.calls, strides);
     for (const Run& loop : loops) {
       repeat(loop.extent, {loop.left * elementSize(dtype), loop.right * elementSize(dtype),
                            sums.strides[loop.axes[0]] * elementSize(product.dtype)});
@@ -301,13 +324,21 @@ std::optional<Form> addMatmulStep(Product product, bool mayUnfold, StepContext& 
   }
   const Matmul matmul = *findMatmul(*dense);
   const Form sums = placeSums(product, stridesOfSums(product.epilogue.extents, matmul), context);
-  auto step = std::make_unique<MatmulStep>(*cublas, *dense, matmul, sums, context);
-  if (!step->chooseAlgorithm(context)) return std::nullopt;
+  const int64_t fullCalls = matmul.batch.extent / kMaxMatmulBatch;
+  const int64_t rest = matmul.batch.extent % kMaxMatmulBatch;
+  Steps steps;
+  for (const BatchPart part :
+       {BatchPart{0, fullCalls, kMaxMatmulBatch}, {fullCalls * kMaxMatmulBatch, 1, rest}}) {
+    if (part.calls * part.size == 0) continue;
+    auto step = std::make_unique<MatmulStep>(*cublas, *dense, matmul, sums, part, context);
+    if (!step->chooseAlgorithm(context)) return std::nullopt;
+    steps.push_back(std::move(step));
+  }
   for (const int side : {0, 1}) {
     if (context.isScratch(dense->factors[side].form.buffer))
       addCopyStep(product.factors[side], dense->factors[side], product.extents, context);
   }
-  context.steps.push_back(std::move(step));
+  std::ranges::move(steps, std::back_inserter(context.steps));
   return sums;
 }
 

@@ -63,6 +63,7 @@ class StepContext {
   const BackendJob& job;
   Gpu* gpu;
   Steps steps;
+  size_t checkingSteps = 0;  ///< No step after this many can set the flag of failure.
   std::vector<KernelRequest> requests;
 
  private:

@@ -154,7 +154,7 @@ Operand drawPermutation(const Call& call) {
   const int64_t count = call[0].integer();
   const StageRef keys =
       fromRandomWords(call, {count}, [](const Words& words) { return wideBits(words, 63); });
-  return castElements(orderAlong(call, keys, 0, count, false), dtypeOr(call[1], DType::Int64));
+  return castElements(orderAlong(keys, 0, count, false), dtypeOr(call[1], DType::Int64));
 }
 
 Operand drawCategories(const Call& call) {
@@ -186,7 +186,7 @@ Operand drawCategories(const Call& call) {
   const StageRef speeds = compute(given.shape(), [&](const Indices& at) {
     return weights.load(at) / cast(totalAt(ends, at), weights.dtype()) / times.load(at);
   });
-  return orderAlong(call, speeds, given.rank() - 1, count, true);
+  return orderAlong(speeds, given.rank() - 1, count, true);
 }
 
 /// The result and the mask. The mask has `maskRank` dimensions of the input, and is broadcast along the rest.

@@ -143,8 +143,7 @@ Operand::List distinctSlices(const Call& call, const StageRef& self, int64_t dim
       call.op("aten::reshape", {call.op("aten::movedim", {self, dim, 0}), Shape{length, width}}).tensor();
   // A stable sort by each column, the last first, leaves the rows in dictionary order.
   for (int64_t column = width; sorts && column-- > 0;)
-    order =
-        slicesAt(order, 0, orderAlong(call, slicesAt(columnOf(rows, column), 0, order), 0, length, false));
+    order = slicesAt(order, 0, orderAlong(slicesAt(columnOf(rows, column), 0, order), 0, length, false));
   const StageRef sorted = slicesAt(rows, 0, order);
   const StageRef differs =
       reduce({length}, {width}, Op::Or, DType::Bool, [&](const Indices& at, const Indices& column) {
@@ -183,7 +182,7 @@ Operand suppressOverlaps(const Call& call) {
   const StageRef scores = floatingTensor(call[1]);
   if (scores.rank() != 1 || boxes.shape() != Shape{scores.numel(), 4})
     fail("expected boxes [n, 4] and scores [n], got {} and {}", str(boxes.shape()), str(scores.shape()));
-  const StageRef order = orderAlong(call, scores, 0, scores.numel(), true);
+  const StageRef order = orderAlong(scores, 0, scores.numel(), true);
   const StageRef sorted = castElements(slicesAt(boxes, 0, order), computeType(boxes.dtype()));
   const StageRef limit = castElements(call[2].tensor(), DType::Float64);
   const StageRef stays = routine(Routine::Suppress, {sorted, limit}, {}, scores.shape(), DType::Bool);

@@ -59,7 +59,7 @@ struct Lines {
 
 Operand::List sortLines(const Call& call, const Operand& dim, bool descending) {
   const Lines lines(call[0], dim);
-  return lines.results(orderAlong(call, lines.self, lines.dim, lines.length, descending));
+  return lines.results(orderAlong(lines.self, lines.dim, lines.length, descending));
 }
 
 Operand topOfLines(const Call& call) {
@@ -67,8 +67,7 @@ Operand topOfLines(const Call& call) {
   const int64_t count = call[1].integer();
   if (count < 0 || count > lines.length)
     fail("k is {}, but the dimension has {} elements", count, lines.length);
-  return lines.results(
-      orderAlong(call, lines.self, lines.dim, lines.isScalar ? 1 : count, call[3].boolean()));
+  return lines.results(orderAlong(lines.self, lines.dim, lines.isScalar ? 1 : count, call[3].boolean()));
 }
 
 Operand kthOfLines(const Call& call) {
@@ -76,13 +75,13 @@ Operand kthOfLines(const Call& call) {
   const int64_t count = call[1].integer();
   if (count < 1 || count > lines.length)
     fail("k is {}, but the dimension has {} elements", count, lines.length);
-  const StageRef order = orderAlong(call, lines.self, lines.dim, count, false);
+  const StageRef order = orderAlong(lines.self, lines.dim, count, false);
   const auto last = [&](Indices at) { return shifted(std::move(at), lines.dim, count - 1); };
   return lines.results(remap(order, lines.withLength(1), last), call[3].boolean());
 }
 
 /// The lower of the two middle elements. NaNs sort last, and unless they are skipped the first one wins.
-Operand::List medianOfLines(const Call& call, const Lines& lines, bool keepsDim, bool skipsNans) {
+Operand::List medianOfLines(const Lines& lines, bool keepsDim, bool skipsNans) {
   if (lines.length == 0) fail("an empty dimension has no median");
   const StageRef numbers = reduce(lines.withLength(1), {lines.length}, Op::Add, DType::Int64,
                                   [&](Indices at, const Indices& along) {
@@ -93,13 +92,13 @@ Operand::List medianOfLines(const Call& call, const Lines& lines, bool keepsDim,
     const Expr middle = maximum(count - 1, 0) / 2;
     return skipsNans ? middle : select(count < integerParameter(lines.length), count, middle);
   });
-  const StageRef order = orderAlong(call, lines.self, lines.dim, lines.length, false);
+  const StageRef order = orderAlong(lines.self, lines.dim, lines.length, false);
   return lines.results(pickAlong(order, lines.dim, places), keepsDim);
 }
 
 Operand medianOfAll(const Call& call, bool skipsNans) {
   const StageRef self = plainTensor(call[0]);
-  if (self.numel() > 0) return medianOfLines(call, Lines(asVector(self), 0), false, skipsNans)[0];
+  if (self.numel() > 0) return medianOfLines(Lines(asVector(self), 0), false, skipsNans)[0];
   return compute(
       {}, [&](const Indices&) { return cast(std::numeric_limits<double>::quiet_NaN(), self.dtype()); });
 }
@@ -127,8 +126,7 @@ void requireRoutines(const Call& call) {
   if (call.lowering().device() != Device::CPU) fail("it has no CUDA kernel");
 }
 
-StageRef orderAlong(const Call& call, const StageRef& keys, int64_t dim, int64_t count, bool descending) {
-  requireRoutines(call);
+StageRef orderAlong(const StageRef& keys, int64_t dim, int64_t count, bool descending) {
   if (keys.size(dim) > std::numeric_limits<uint32_t>::max())
     fail("cannot sort 2^32 or more elements at once");
   const DType dtype = keys.dtype() == DType::Bool ? DType::Int32 : computeType(keys.dtype());
@@ -178,7 +176,7 @@ void registerSorting(Registrar& ops) {
     add(fmt::format("aten::{}(Tensor self)", name),
         [=](const Call& call) { return medianOfAll(call, skipsNans); });
     add(fmt::format("aten::{}(Tensor self, int dim, bool keepdim=False)", name), [=](const Call& call) {
-      return medianOfLines(call, Lines(call[0], call[1]), call[2].boolean(), skipsNans);
+      return medianOfLines(Lines(call[0], call[1]), call[2].boolean(), skipsNans);
     });
   }
   add("aten::cummax(Tensor self, int dim)", [](const Call& call) { return runningExtreme(call, Op::Max); });

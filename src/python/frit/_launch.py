@@ -108,5 +108,7 @@ def make_launcher(
         fusion = (frozen.compiler.get_or_compile if frozen else get_or_compile)(
             graph, inputs, examples, precision=precision
         )
-    gpu = next((item.get_device() for item in (*inputs, *examples) if isinstance(item, torch.Tensor)), -1)
+    gpu = max(
+        (item.get_device() for item in (*inputs, *examples) if isinstance(item, torch.Tensor)), default=-1
+    )
     return Launcher(fusion, gpu, extras, None if outputs is None else allocators, finish)

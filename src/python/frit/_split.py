@@ -4,6 +4,7 @@ Views belong to no part. Each is repeated wherever it is used, so a part returns
 their own, and results alias each other as they do in eager.
 """
 
+import functools
 import operator
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,6 +15,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from ._core import can_compile_on_cuda
 from ._ops import fills_storage, refusal, tensors_in
 from ._part import Part, erase_if_unused, only_restrides, symbols_of
 from ._random import Blank, detach_draws, draws
@@ -25,6 +27,7 @@ FALLBACKS: dict[str, str] = {}
 _STRIDED = (aten.as_strided, aten.as_strided_scatter)
 # The operands of control flow that are graphs run on Frit. Python only chooses between them.
 _CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "map_impl", "scan")
+_has_cuda = functools.cache(can_compile_on_cuda)
 
 
 def _producer(node: Node) -> Node:
@@ -65,6 +68,8 @@ def _objection(node: Node, op: OpOverload) -> str | None:
         return "its types are unknown"
     if len(_devices(node)) != 1:
         return "its tensors are on different devices"
+    if _devices(node).pop().type == "cuda" and not _has_cuda():
+        return "Frit cannot use CUDA here; `frit doctor` says why"
     if op.overloadpacket in _STRIDED and not only_restrides(node):
         return "it depends on how its operand is stored"
     if _shows_more_storage(node):

@@ -15,6 +15,7 @@ constexpr size_t kMatmulWorkspaceBytes = 1000;
 
 struct MatmulOperation {
   cudaDataType scaleType;
+  bool roundsToBFloat;
   std::array<int32_t, 2> transposes{};
 };
 
@@ -90,14 +91,15 @@ void multiplyMatrices(const MatmulOperation& operation, const std::array<MatrixL
   require((turnsA ? a.columns : a.rows) == d.rows && (turnsB ? b.rows : b.columns) == d.columns &&
               (turnsB ? b.columns : b.rows) == depth && a.batch == d.batch && b.batch == d.batch,
           "the matrices' sizes do not match");
+  const auto operand = [&](double value) { return operation.roundsToBFloat ? roundedTo(7, value) : value; };
   for (int64_t index = 0; index < d.batch * d.columns * d.rows; ++index) {
     const int64_t row = index % d.rows;
     const int64_t column = index / d.rows % d.columns;
     const int64_t matrix = index / d.rows / d.columns;
     double sum = 0;
     for (int64_t k = 0; k < depth; ++k) {
-      sum += a.read(left, turnsA ? a.offset(matrix, k, row) : a.offset(matrix, row, k)) *
-             b.read(right, turnsB ? b.offset(matrix, column, k) : b.offset(matrix, k, column));
+      sum += operand(a.read(left, turnsA ? a.offset(matrix, k, row) : a.offset(matrix, row, k))) *
+             operand(b.read(right, turnsB ? b.offset(matrix, column, k) : b.offset(matrix, k, column)));
     }
     const int64_t at = d.offset(matrix, row, column);
     d.type == CUDA_R_64F ? static_cast<double*>(sums)[at] = sum
@@ -114,9 +116,10 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation, cublasComputeType_t compute,
                                         cudaDataType_t scale) {
-  require(compute == (scale == CUDA_R_64F ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
-          "a compute type that loses digits");
-  return createHandle(operation, MatmulOperation{scale});
+  const bool rounds = compute == CUBLAS_COMPUTE_32F_FAST_16BF;
+  require(rounds || compute == (scale == CUDA_R_64F ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
+          "a compute type that is not emulated");
+  return createHandle(operation, MatmulOperation{scale, rounds});
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type, uint64_t rows,
@@ -190,10 +193,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   const std::array layouts{behind<MatrixLayout>(aLayout), behind<MatrixLayout>(bLayout),
                            behind<MatrixLayout>(dLayout)};
   require(layouts[0].type == layouts[1].type && layouts[2].type == operation.scaleType &&
-              (layouts[0].type == CUDA_R_64F) == (layouts[2].type == CUDA_R_64F),
+              (layouts[0].type == CUDA_R_64F) == (layouts[2].type == CUDA_R_64F) &&
+              (!operation.roundsToBFloat || layouts[0].type == CUDA_R_32F),
           "types that cuBLASLt does not combine");
   require(layouts[2].read(alpha, 0) == 1 && layouts[2].read(beta, 0) == 0 && c == d && cLayout == dLayout,
           "only a plain product is emulated");
+  if (layouts[2].batch > 65535) return CUBLAS_STATUS_NOT_SUPPORTED;  // though the heuristic took it
   require(workspaceBytes >= kMatmulWorkspaceBytes && reinterpret_cast<uintptr_t>(workspace) % 256 == 0,
           "a bad workspace");
   MatmulPreference promised;

@@ -63,6 +63,9 @@ void convolve(int device, const std::array<cudnnTensorStruct, 3>& tensors,
   const T* image = elementsOf<T>(device, x, data[0]);
   const T* filter = elementsOf<T>(device, w, data[1]);
   T* sums = const_cast<T*>(elementsOf<T>(device, y, data[2]));
+  const auto operand = [&](double value) {  // TF32
+    return sizeof(T) == sizeof(float) && window.math != CUDNN_FMA_MATH ? roundedTo(10, value) : value;
+  };
   const auto digits = [](int64_t index, const std::array<int64_t, 4>& sizes) {
     return std::array{index / sizes[3] / sizes[2] / sizes[1], index / sizes[3] / sizes[2] % sizes[1],
                       index / sizes[3] % sizes[2], index % sizes[3]};
@@ -76,8 +79,8 @@ void convolve(int device, const std::array<cudnnTensorStruct, 3>& tensors,
       const int64_t top = row * window.stride[0] + down * window.dilation[0] - window.padding[0];
       const int64_t left = column * window.stride[1] + across * window.dilation[1] - window.padding[1];
       if (top < 0 || top >= x.sizes[2] || left < 0 || left >= x.sizes[3]) continue;
-      sum += double{image[x.offset(batch, firstInput + input, top, left)]} *
-             filter[w.offset(channel, input, down, across)];
+      sum += operand(image[x.offset(batch, firstInput + input, top, left)]) *
+             operand(filter[w.offset(channel, input, down, across)]);
     }
     sums[y.offset(batch, channel, row, column)] = static_cast<T>(sum);
   }
@@ -154,7 +157,7 @@ cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, cudnnTensor
     require(travel >= 0 && y->sizes[dim + 2] == travel / window->stride[dim] + 1,
             "a convolution's result has the wrong size");
   }
-  require(x->type == CUDNN_DATA_DOUBLE || window->math == CUDNN_FMA_MATH, "a convolution may use TF32");
+  require(window->math != CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION, "a convolution may overflow in float16");
   return assign(bytes, kConvolutionWorkspaceBytes);
 }
 

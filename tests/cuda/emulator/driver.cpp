@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <list>
@@ -55,8 +56,32 @@ CUresult copyAndWait(void* to, const void* from, const void* onDevice, size_t by
   const std::lock_guard lock(mutex);
   checkOnDevice(context().index, onDevice, bytes);
   enqueue(nullptr, [=] { std::memcpy(to, from, bytes); });
-  finishQueuedWork();
+  const CUevent_st copied{nullptr, workQueued};
+  finishQueuedWork(&copied);
   return CUDA_SUCCESS;
+}
+
+/// Queues work that writes those bytes.
+CUresult enqueueWrite(CUdeviceptr to, size_t bytes, CUstream stream, const std::function<void()>& write) {
+  const std::lock_guard lock(mutex);
+  enqueue(stream, [=, device = context().index] {
+    checkOnDevice(device, asPointer(to), bytes);
+    write();
+  });
+  return CUDA_SUCCESS;
+}
+
+CUgraph captureOf(CUstream stream) { return stream != nullptr ? stream->capture : nullptr; }
+
+thread_local CUstreamCaptureMode threadCaptureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+CUresult captureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph*,
+                     const CUgraphNode**, size_t*) {
+  const std::lock_guard lock(mutex);
+  context();
+  if (stream == nullptr && openCaptures > 0) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  *id = reinterpret_cast<cuuint64_t>(captureOf(stream));
+  return give(status, *id != 0 ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
 }  // namespace
@@ -93,7 +118,39 @@ CUresult cuCtxSynchronize() {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamSynchronize(CUstream) { return cuCtxSynchronize(); }
+CUresult cuEventCreate(CUevent* event, unsigned) {
+  context();
+  return give(event, new CUevent_st);
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  delete event;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  const std::lock_guard lock(mutex);
+  require(captureOf(stream) == nullptr, "a captured event cannot be waited for");
+  return give(event, CUevent_st{stream, workQueued});
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  const std::lock_guard lock(mutex);
+  finishQueuedWork(event);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  context();
+  CUevent_st last{stream, UINT64_MAX};
+  return cuEventSynchronize(&last);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, threadCaptureMode);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, lasting(CUstream_st{&context()})); }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
@@ -149,18 +206,42 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) { return CUDA_SUCCESS; }
 
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CUstream) {
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CUstream stream) {
   const std::lock_guard lock(mutex);
   require(reinterpret_cast<CUcontext>(pool) == &context(), "the pool belongs to another GPU");
-  return allocateAt(address, bytes);
+  const CUresult result = allocateAt(address, bytes);
+  if (CUgraph graph = captureOf(stream)) graph->allocations.push_back(*address);
+  return result;
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   const std::lock_guard lock(mutex);
   checkOnDevice(context().index, asPointer(address), 1);
-  const bool belongsToGraph = stream != nullptr && stream->capture != nullptr;
-  if (!belongsToGraph) enqueue(stream, [=] { release(asPointer(address)); });
+  if (CUgraph graph = captureOf(stream)) {
+    require(std::ranges::count(graph->allocations, address) == 1, "a capture frees what it did not allocate");
+    return CUDA_SUCCESS;
+  }
+  require(openCaptures == 0 || threadCaptureMode == CU_STREAM_CAPTURE_MODE_RELAXED,
+          "a free on one stream while another is being captured");
+  enqueue(stream, [=] { release(asPointer(address)); });
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return enqueueWrite(to, bytes, stream, [=, device = context().index] {
+    checkOnDevice(device, asPointer(from), bytes);
+    std::memcpy(asPointer(to), asPointer(from), bytes);
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
+  return enqueueWrite(to, count, stream, [=] { std::memset(asPointer(to), value, count); });
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+  require(to % sizeof(value) == 0, "a misaligned memset");
+  return enqueueWrite(to, count * sizeof(value), stream,
+                      [=] { std::fill_n(reinterpret_cast<unsigned*>(to), count, value); });
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
@@ -229,7 +310,9 @@ CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint
                           CUdriverProcAddressQueryResult*) {
   require(version == 12000 && flags == CU_GET_PROC_ADDRESS_LEGACY_STREAM,
           "an unknown version of the interface");
-  // clang-format off
+  if (std::strcmp(name, "cuStreamGetCaptureInfo") == 0)
+    return give(function, reinterpret_cast<void*>(PFN_cuStreamGetCaptureInfo_v11030{captureInfo}));
+    // clang-format off
 #define FRIT_OFFER(base, since) \
   if (std::strcmp(name, #base) == 0) return give(function, reinterpret_cast<void*>(PFN_##base##_v##since{&(base)}));
   FRIT_OFFER(cuInit, 2000) FRIT_OFFER(cuGetErrorString, 6000) FRIT_OFFER(cuDriverGetVersion, 2020)
@@ -244,7 +327,10 @@ CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint
   FRIT_OFFER(cuMemPoolSetAttribute, 11020) FRIT_OFFER(cuMemAllocFromPoolAsync, 11020)
   FRIT_OFFER(cuMemFreeAsync, 11020) FRIT_OFFER(cuMemcpyHtoD, 3020) FRIT_OFFER(cuMemcpyDtoH, 3020)
   FRIT_OFFER(cuModuleLoadData, 2000) FRIT_OFFER(cuModuleUnload, 2000) FRIT_OFFER(cuModuleGetFunction, 2000)
-  FRIT_OFFER(cuLaunchKernel, 4000)
+  FRIT_OFFER(cuLaunchKernel, 4000) FRIT_OFFER(cuThreadExchangeStreamCaptureMode, 10010)
+  FRIT_OFFER(cuEventCreate, 2000) FRIT_OFFER(cuEventDestroy, 4000) FRIT_OFFER(cuEventRecord, 2000)
+  FRIT_OFFER(cuEventSynchronize, 2000) FRIT_OFFER(cuMemcpyDtoDAsync, 3020) FRIT_OFFER(cuMemsetD8Async, 3020)
+  FRIT_OFFER(cuMemsetD32Async, 3020)
       // clang-format on
       return give(function, nullptr);
 }

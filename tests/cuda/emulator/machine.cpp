@@ -18,9 +18,15 @@ constexpr size_t kMaxPoisonedBytes = 64 << 20;
 char* const deviceMemory = static_cast<char*>(mmap(nullptr, contexts.size() * kDeviceBytes, PROT_NONE,
                                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
 
+struct QueuedWork {
+  CUstream stream;
+  uint64_t time;
+  std::function<void()> run;
+};
+
 // Never destroyed, since tensors may be released during exit.
 auto& allocations = *new std::map<const char*, size_t>;
-auto& queuedWork = *new std::vector<std::function<void()>>;
+auto& queuedWork = *new std::vector<QueuedWork>;
 auto& unpoisoned = *new std::map<char*, size_t>;
 
 void protectDeviceMemory(int access) {
@@ -33,6 +39,8 @@ void misuse(const char* what) {
   std::fprintf(stderr, "CUDA emulator: %s\n", what);
   std::abort();
 }
+
+const void* driverAddress() { return &deviceMemory; }
 
 CUctx_st& context() {
   require(currentContext != nullptr, "no context is current on this thread");
@@ -67,18 +75,27 @@ void checkOnDevice(int device, const void* address, size_t bytes) {
 void enqueue(CUstream stream, std::function<void()> work) {
   require(stream == nullptr || stream->context == &context(), "the stream belongs to another context");
   require(stream != nullptr || openCaptures == 0, "the legacy stream is used during a capture");
-  (stream != nullptr && stream->capture != nullptr ? stream->capture->work : queuedWork)
-      .push_back(std::move(work));
+  if (stream != nullptr && stream->capture != nullptr)
+    return stream->capture->work.push_back(std::move(work));
+  queuedWork.push_back({stream, workQueued++, std::move(work)});
 }
 
-void finishQueuedWork() {
+void finishQueuedWork(const CUevent_st* until) {
   require(openCaptures == 0, "a wait during a capture");
   if (queuedWork.empty()) return;
   protectDeviceMemory(PROT_READ | PROT_WRITE);
   for (const auto& [address, bytes] : unpoisoned) std::memset(address, 0xff, bytes);
   unpoisoned.clear();
-  for (const auto& work : queuedWork) work();
-  queuedWork.clear();
+  // The legacy stream overtakes the others, which are all non-blocking.
+  const auto isDue = [&](const QueuedWork& work) {
+    return until == nullptr || (work.stream == until->stream && work.time < until->time);
+  };
+  for (const bool isLegacy : {true, false}) {
+    for (const QueuedWork& work : queuedWork) {
+      if (isDue(work) && (work.stream == nullptr) == isLegacy) work.run();
+    }
+  }
+  std::erase_if(queuedWork, isDue);
   protectDeviceMemory(PROT_NONE);
 }
 

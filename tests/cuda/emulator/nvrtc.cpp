@@ -20,7 +20,11 @@ struct _nvrtcProgram {
 
 namespace {
 
+#ifdef FRIT_NVRTC_12
+constexpr std::array kArchs{50, 60, 75, 80, 90};
+#else
 constexpr std::array kArchs{75, 80, 90};
+#endif
 constexpr const char* kHostCommand =
     "g++ -std=c++20 -w -pipe -shared -fPIC -nostdlib -fvisibility=hidden -fno-exceptions "
     "-fno-stack-protector "
@@ -57,7 +61,8 @@ std::string compileOnHost(const std::string& source, std::string& log) {
   const char* temporary = std::getenv("TMPDIR");
   std::string folder = std::string(temporary != nullptr ? temporary : "/tmp") + "/frit-emulator-XXXXXX";
   Dl_info self;
-  emulator::require(mkdtemp(folder.data()) != nullptr && dladdr(&kArchs, &self) != 0, "cannot make a folder");
+  emulator::require(mkdtemp(folder.data()) != nullptr && dladdr(emulator::driverAddress(), &self) != 0,
+                    "cannot make a folder");
   char* library = realpath(self.dli_fname, nullptr);
   emulator::require(symlink(library, (folder + "/emulator.so").c_str()) == 0, "cannot make a link");
   std::free(library);
@@ -114,8 +119,12 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const* options) {
   const std::string target = std::strchr(options[0], '=') + 1;
-  if (std::ranges::count(kArchs, std::stoi(target.substr(target.find('_') + 1))) == 0)
-    return NVRTC_ERROR_INVALID_OPTION;
+  const int arch = std::stoi(target.substr(target.find('_') + 1));
+  if (std::ranges::count(kArchs, arch) == 0) return NVRTC_ERROR_INVALID_OPTION;
+  if (arch < 70 && program->source.find("__grid_constant__") != std::string::npos) {
+    program->log = "__grid_constant__ needs sm_70";
+    return NVRTC_ERROR_COMPILATION;
+  }
   const std::string library = compileOnHost(forHost(program->source), program->log);
   if (library.empty()) return NVRTC_ERROR_COMPILATION;
   const std::string image = target + " " + std::to_string(library.size()) + '\0' + library;
