@@ -47,8 +47,8 @@ else
 fi
 keep_going=(-k)
 [[ -f $build/build.ninja ]] && keep_going+=(0)
-step build 60 cmake --build "$build" -j "$(nproc)" --target "${targets[@]}" -- "${keep_going[@]}"
-step doctor 62 bash -c '"$@" | tee /dev/stderr | grep -q "cuda:0 is"' - "${on_gpu[@]}" "$build/bin/frit" doctor
+step build 85 cmake --build "$build" -j "$(nproc)" --target "${targets[@]}" -- "${keep_going[@]}"
+step doctor 90 bash -c '"$@" | tee /dev/stderr | grep -q "cuda:0 is"' - "${on_gpu[@]}" "$build/bin/frit" doctor
 
 # The checks run side by side, and have half of the time that is left. Nothing is timed meanwhile.
 checked=$(((100 * SECONDS / limit + 100) / 2))
