@@ -41,19 +41,21 @@ std::string packPlan(const cpu::StepList& plan, const Shape& sources) {
 /// How many steps read each constant, by its address. A product also describes a weight that it reads only
 /// packed, and that does not count.
 std::map<const char*, int> countReaders(const BackendJob& job, const Target& target) {
+  // Each mention gets a range of offsets to itself, so a place tells which it came from.
+  constexpr int64_t kRange = int64_t{1} << 42;
+  std::vector<const char*> mentions;
   std::map<const char*, int> readers;
   cpu::PlanWriter writer(job, target.toolchain.target);
   writer.keep = [&](const char* bytes, int64_t /*count*/) {
-    ++readers[bytes];
-    return reinterpret_cast<intptr_t>(bytes);
+    ++readers[mentions.emplace_back(bytes)];
+    return std::ssize(mentions) * kRange - kRange / 2;
   };
   writeSteps(writer, target);
   for (const run::Step& step : writer.plan.steps) {
     if (step.kind != run::Step::Product) continue;
     const auto& product = reinterpret_cast<const run::Product&>(writer.plan.words[step.details]);
-    const auto weight = readers.find(reinterpret_cast<const char*>(product.gemm.right.place.offset));
-    if (product.panels && product.gemm.right.place.base == kWeightsBase && weight != readers.end())
-      --weight->second;
+    const run::Place& weight = product.gemm.right.place;
+    if (product.panels && weight.base == kWeightsBase) --readers[mentions.at(weight.offset / kRange)];
   }
   return readers;
 }

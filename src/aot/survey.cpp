@@ -19,9 +19,11 @@ namespace {
 
 /// So many plans of a large model take a few minutes.
 constexpr double kMaxListedSizes = 4096;
-/// Drawing ends after so many sizes in a row bring nothing new, and at least as many as came before them.
+/// Drawing ends after so many sizes in a row bring no new general kernel.
 constexpr int64_t kQuietDraws = 1000;
 constexpr int64_t kMaxDraws = 20000;
+/// A tuning that so many draws have not met is too rare to be worth its room in the library.
+constexpr int64_t kTunedDraws = 100;
 /// A draw that must run the model takes far longer, so it counts as so many.
 constexpr int64_t kDrawsPerRun = 10;
 /// What is tried for a size that depends on data, and for how many such cuts in a row.
@@ -103,11 +105,12 @@ class Survey final : ConstantStore {
     for (int64_t number = 0; space_.count() <= kMaxListedSizes && number < count; ++number)
       tryVisit(space_.nth(number), false);
     for (int64_t draws = 0, fruitful = 0;
-         !isComplete_ && draws < std::min(fruitful + std::max(kQuietDraws, fruitful), kMaxDraws);) {
-      const int64_t before = kernels_;
+         !isComplete_ && draws < std::min(fruitful + kQuietDraws, kMaxDraws);) {
+      takesTuned_ = draws < kTunedDraws;
+      const size_t before = twins_.size();
       draws += needsData_ ? kDrawsPerRun : 1;
       tryVisit(space_.draw(random_), needsData_);
-      if (kernels_ > before) fruitful = draws;
+      if (twins_.size() > before) fruitful = draws;
     }
     build_.order.progress(fmt::format("planned {} times, {}: {} kernels", visits_,
                                       isComplete_ ? "for every size" : "until no new kernel came", kernels_));
@@ -213,10 +216,13 @@ class Survey final : ConstantStore {
         // Only a new kernel can have a new twin.
         if (isGeneral && (kernels_ == before || (space_.count() <= kMaxListedSizes && !mayCut()))) break;
         cpu::PlanWriter writer(job, target.toolchain.target);
-        writer.lacks = [&](const Digest& /*key*/) { return isGeneral; };
+        writer.lacks = [&](const Digest& key) {
+          return isGeneral || (!takesTuned_ && !keys_[k].known.contains(key.hex()));
+        };
         writeSteps(writer, target);
         forms_.insert(forms_.end(), writer.derivations.begin(), writer.derivations.end());
         for (const cpu::KernelRequest& kernel : writer.kernels) {
+          if (isGeneral) twins_.insert(kernel.key.hex());
           if (!keys_[k].known.insert(kernel.key.hex()).second) continue;
           keys_[k].ordered.push_back(kernel.key);
           contents_.targets[k].kernels.push_back(kernel.print());
@@ -265,7 +271,8 @@ class Survey final : ConstantStore {
   Contents& contents_;
   SizeSpace space_;
   Bundle bundle_;
-  std::vector<Keys> keys_;  ///< For each target.
+  std::vector<Keys> keys_;       ///< For each target.
+  std::set<std::string> twins_;  ///< The general kernels. With those, all other new ones are only faster.
   std::vector<Tensor> tensors_;
   std::unordered_map<Digest, Constant, DigestHash> constants_;
   std::vector<cpu::Derivation> forms_;
@@ -277,6 +284,7 @@ class Survey final : ConstantStore {
   std::string lastRefusal_;
   std::chrono::steady_clock::time_point lastReport_ = std::chrono::steady_clock::now();
   bool isComplete_ = true;  ///< Planning each size tells all that calls can need.
+  bool takesTuned_ = true;
   bool hasCuts_ = false;
   bool needsData_ = false;  ///< Some plan goes on in a way that only running it can tell.
   bool isRecording_ = false;
