@@ -1,5 +1,6 @@
 #include "aot/bundle.h"
 
+#include <bit>
 #include "aot/tables.h"
 #include "base/tensor.h"
 #include "runtime/internals.h"

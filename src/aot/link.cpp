@@ -4,6 +4,7 @@
 #include <list>
 #include <thread>
 
+#include <algorithm>
 #include "base/error.h"
 #include "jit/process.h"
 

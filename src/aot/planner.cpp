@@ -1,4 +1,6 @@
 // Runs inside a built library whose sizes vary: the usual runtime, with a table in place of the compiler.
+#include <algorithm>
+#include <unordered_map>
 #include "aot/assumptions.h"
 #include "aot/bundle.h"
 #include "aot/tables.h"

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include <array>
 #include "base/error.h"
 #include "jit/files.h"
 

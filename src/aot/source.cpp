@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include <algorithm>
 #include "base/error.h"
 #include "emit/templates.h"
 #include "jit/unit.h"

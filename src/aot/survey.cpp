@@ -7,6 +7,10 @@
 #include <chrono>
 #include <set>
 
+#include <algorithm>
+#include <functional>
+#include <unordered_map>
+#include <utility>
 #include "aot/assumptions.h"
 #include "aot/recorder.h"
 #include "aot/sizes.h"

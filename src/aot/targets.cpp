@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <functional>
 #include "base/error.h"
 #include "jit/process.h"
 

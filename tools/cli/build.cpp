@@ -1,6 +1,7 @@
 // `frit build`.
 #include "aot/build.h"
 
+#include <algorithm>
 #include "base/error.h"
 #include "graph/ir.h"
 #include "graph/number.h"
