@@ -188,7 +188,6 @@ TEST_CASE("the libraries round float32 operands only where the precision permits
   // Each sum has 64 terms.
   for (const auto& [op, sizes] :
        {std::pair{"aten::matmul", Shape{64, 64}}, {"aten::conv2d", Shape{6, 16, 2, 2}}}) {
-    INFO(str(sizes));
     CHECK(firstSum(op, sizes, DType::Float32, Precision::Exact) == 64 * kFine);
     CHECK(firstSum(op, sizes, DType::Float64, Precision::Bf16) == 64 * kFine);
     for (const Precision precision : {Precision::Bf16, Precision::Int8}) {
