@@ -10,6 +10,10 @@ using V = vec<T, W>;
 /// In bytes, what arrives while a line is on its way from the second-level cache, and from memory.
 constexpr int kAhead = 1024, kFarAhead = 4096;
 
+/// Counting each step, or stopping for each line to prefetch, would take a share of the ports that multiply.
+constexpr int kUnrolled = 8 / kVectors;
+constexpr int kBurst = 4;
+
 alignas(64) T padding[kRunDepth];
 
 /// Register tiles, one below the other.
@@ -42,24 +46,35 @@ FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
       }
       const i64 last = run->length;
       i64 k = 0;
-      do {
-        const i64 end = work.span > 0 && (work.nextRows.fetch() || b.lookahead->fetch()) ? min(k + work.span, last) : last;
-#pragma GCC unroll 1
-        do {
+      const auto addStep = [&](i64 step) __attribute__((always_inline)) {
 #pragma GCC unroll 8
-          for (int i = 0; i < Rows; ++i) {
-            const V left = splat<V>(rows[i][k]);
+        for (int i = 0; i < Rows; ++i) {
+          const V left = splat<V>(rows[i][step]);
 #pragma GCC unroll 4
-            for (int j = 0; j < Vectors; ++j) tile[i][j] = fma(left, load<V>(panel + j * W), tile[i][j]);
-          }
-          panel += lineStride;
-          if constexpr (Rows <= 2) {  // Then memory sets the pace, and the hardware stops fetching at each page.
+          for (int j = 0; j < Vectors; ++j) tile[i][j] = fma(left, load<V>(panel + j * W), tile[i][j]);
+        }
+        panel += lineStride;
+        if constexpr (Rows <= 2) {  // Then memory sets the pace, and the hardware stops fetching at each page.
 #pragma GCC unroll 4
-            for (int byte = 0; byte < Vectors * kVectorBytes; byte += 64) __builtin_prefetch((const char*)panel + kFarAhead + byte, 0, 2);
-          } else if constexpr (kVectors * kVectorBytes <= 64) {
-            prefetch((const char*)panel + kAhead);
+          for (int byte = 0; byte < Vectors * kVectorBytes; byte += 64) __builtin_prefetch((const char*)panel + kFarAhead + byte, 0, 2);
+        } else if constexpr (kVectors * kVectorBytes <= 64) {
+          prefetch((const char*)panel + kAhead);
+        }
+      };
+      do {
+        bool fetches = work.span > 0;
+#pragma GCC unroll 1
+        for (int line = 0; line < kBurst && fetches; ++line) fetches = work.nextRows.fetch() || b.lookahead->fetch();
+        const i64 end = fetches ? min(k + work.span, last) : last;
+        if constexpr (Rows == kTileRows && Vectors == kVectors) {
+#pragma GCC unroll 1
+          for (; k + kUnrolled <= end; k += kUnrolled) {
+#pragma GCC unroll 4
+            for (int step = 0; step < kUnrolled; ++step) addStep(k + step);
           }
-        } while (++k != end);
+        }
+#pragma GCC unroll 1
+        for (; k < end; ++k) addStep(k);
       } while (k != last);
     } while (++run != b.runsEnd && !run->startsSum);
 
@@ -105,7 +120,7 @@ extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b
   i64 lastOffsets[kTileRows];
   unsigned lastGuards[kTileRows];
   Work work;
-  work.span = b.fetchesRows || each > 0 ? max<i32>(u32(b.depth) / (rowLines + otherLines + 1), 8 / kVectors) : 0;
+  work.span = b.fetchesRows || each > 0 ? max<i32>(u32(b.depth) * kBurst / (rowLines + otherLines + 1), kUnrolled) / kUnrolled * kUnrolled : 0;
   for (i64 top = 0; top < b.rows.count; top += work.tiles * kTileRows) {
     // With one panel, starting a tile takes about as long as a short depth does, so all whole ones go together.
     work.tiles = panels == 1 && !b.fetchesRows && !b.exact ? max<i64>((b.rows.count - top) / kTileRows, 1) : 1;
