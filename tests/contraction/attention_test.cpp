@@ -146,4 +146,18 @@ TEST_CASE("attention's workspace does not grow with the square of the length") {
   }
 }
 
+TEST_CASE("attention with weights below the normal range is right, and leaves such numbers to other work") {
+  Trial trial(0);
+  const Value query = trial.input({2, 40, 16}), key = trial.input({2, 16, 40}),
+              value = trial.input({2, 40, 16});
+  const Value scores = trial.graph.call("aten::matmul", {query, key}) / 8 + trial.input({40, 40}) * 50;
+  trial.graph.output(
+      trial.graph.call("aten::matmul", {trial.graph.call("aten::softmax", {scores, -1}), value}));
+  const CounterDelta attentions("cpu::attention");
+  trial.check(FusionCompiler(), {});
+  CHECK(attentions() == 1);
+  const volatile float tiny = 1e-30F;
+  CHECK(tiny * 1e-10F > 0);
+}
+
 }  // namespace frit::test

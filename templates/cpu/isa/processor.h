@@ -13,6 +13,20 @@ inline bool streamingPays() {
   return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake");
 }
 
+/// While it lives and `wanted` is set, results below the normal range are zero. Each would take a hundred
+/// cycles.
+class FlushToZero {
+ public:
+  explicit FlushToZero(bool wanted) : saved_(__builtin_ia32_stmxcsr()) {
+    constexpr unsigned kFlush = 0x8000;
+    if (wanted) __builtin_ia32_ldmxcsr(saved_ | kFlush);
+  }
+  ~FlushToZero() { __builtin_ia32_ldmxcsr(saved_); }
+
+ private:
+  unsigned saved_;
+};
+
 /// Linux lets a process use AMX only after it has asked. It may refuse.
 inline bool permitTiles() {
   constexpr long kArchPrctl = 158, kRequestPermission = 0x1023, kTileData = 18;
@@ -23,6 +37,9 @@ inline bool permitTiles() {
 
 #else
 
+struct FlushToZero {
+  explicit FlushToZero(bool /*wanted*/) {}
+};
 inline bool permitTiles() { return false; }
 inline bool streamingPays() { return false; }
 

@@ -1,4 +1,5 @@
 // Runs an attention one band of queries at a time, so that its scores never leave the cache.
+// needs: isa/processor.h
 // needs: run/product.h
 
 namespace frit::run {
@@ -80,6 +81,8 @@ struct Attention {
   i64 bandAt[2] = {}, rowBytes[2] = {};  ///< Of the scores and of their weights.
   i64 panelsAt[2] = {};                  ///< Of the keys and of the values.
   i64 basesAt = 0, baseCount = 0;
+  bool isSoftmax =
+      false;          ///< Then weights below the normal range, which any mask of -100 makes, may be zero.
   List<char> masked;  ///< A run of masked scores. Empty if none may be skipped.
 
   void run(Context& c, Span tasks) const {
@@ -102,7 +105,10 @@ struct Attention {
       c.shortenedBands += seen < keys;
       const i64 used = least(seen + 1, keys);  // One masked key stands for all.
       first.run(band, {0, seen}, scores.depth);
-      weights.run(c, 0, band, {0, used});
+      {
+        const FlushToZero flush(isSoftmax);
+        weights.run(c, 0, band, {0, used});
+      }
       second.run(band, {0, values.columns}, used);
     }
     c.bases = callBases;

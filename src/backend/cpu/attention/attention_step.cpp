@@ -20,6 +20,19 @@ constexpr int64_t kMinProbedRow = 4 * run::kProbedKeys;
 
 int64_t queriesOf(const Product& product) { return product.count(product.factors[0].axes); }
 
+/// Whether the kernel takes exponentials and nothing that would magnify a tiny one, and stores only the
+/// weights, in its last pass.
+bool isSoftmax(const FusedKernel& rows) {
+  const auto count = [&](Op op) { return std::ranges::count(rows.code, op, &Instruction::op); };
+  const auto isOther = [](const Instruction& each) {
+    return (each.op > Op::Exp && each.op <= Op::Gelu) || each.op == Op::Pow || each.op == Op::Sqrt;
+  };
+  const std::vector<int> passes = passesBefore(rows.code);
+  return count(Op::Exp) > 0 && count(Op::Store) == 1 &&
+         std::ranges::count(rows.code, Op::Max, &Instruction::combine) == 1 &&
+         std::ranges::none_of(rows.code, isOther) && passes.back() == std::ranges::max(passes);
+}
+
 /// Describes the scores' product (0) or the values' (1).
 run::Gemm describeSide(const Product& product, const run::Core& core, int side, run::Attention& step,
                        PlanWriter& writer) {
@@ -55,10 +68,12 @@ Method addAttentionStep(std::span<const FusedKernel, 3> kernels, PlanWriter& wri
   std::iota(queries.begin(), queries.end(), 0);
   step.weights = describeTileKernel(
       rows, {{}, queries, {static_cast<int>(queries.size())}, step.bandRows, step.keys}, writer);
+  step.isSoftmax = isSoftmax(rows);
   for (const int band : {0, 1}) {
     step.rowBytes[band] =
         step.keys * elementSize(writer.job.schedule.buffers[attention.handed.at(band)].dtype);
-    step.bandAt[band] = writer.scratch(step.bandRows * step.rowBytes[band]);
+    const bool overwrites = band == 1 && step.isSoftmax && step.rowBytes[0] == step.rowBytes[1];
+    step.bandAt[band] = overwrites ? step.bandAt[0] : writer.scratch(step.bandRows * step.rowBytes[band]);
   }
   step.basesAt = writer.scratch(step.baseCount * sizeof(char*));
 
