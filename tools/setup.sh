@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian or Ubuntu packages that are missing, and does nothing if none are.
-# usage: tools/setup.sh [build] [test] [lint] [fuzz] [python]
+# usage: tools/setup.sh [build] [test] [lint] [fuzz] [python] [arm] [old]
 set -euo pipefail
 
 missing=()
@@ -46,6 +46,13 @@ for purpose in "$@"; do
     python)
       need python3-venv python3 -c 'import ensurepip'
       need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+      ;;
+    arm)
+      need g++-aarch64-linux-gnu program aarch64-linux-gnu-g++
+      need qemu-user program qemu-aarch64
+      ;;
+    old)
+      need g++-11 program g++-11
       ;;
     *)
       echo "$0: unknown purpose: $purpose" >&2

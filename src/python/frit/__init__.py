@@ -36,6 +36,8 @@ __all__ = [
     "set_seed",
 ]
 
+__version__ = "0.1.0"
+
 _Result = TypeVar("_Result")
 
 
