@@ -10,10 +10,12 @@ VENV ?= build-python/venv
 OPINFO_FLAGS ?=
 # Options for tools/bench, such as --device cuda.
 BENCH_FLAGS ?=
+# Patterns for the rows of tests/matrix/matrix.py. Empty: all.
+ROWS ?=
 
 .DEFAULT_GOAL := frit
 .PHONY: frit setup demo test test-cuda install format lint sanitize sanitize-short fuzz clean
-.PHONY: python-env python test-python test-models test-opinfo bench soak
+.PHONY: python-env python test-python test-models test-opinfo test-matrix wheel bench soak
 
 # $(call configure,FOLDER,OPTIONS) and $(call build,FOLDER,TARGETS)
 configure = CMAKE_GENERATOR="$$(command -v ninja >/dev/null && echo Ninja || echo Unix Makefiles)" \
@@ -61,7 +63,7 @@ python-env: $(call packages,test)
 
 python: setup python-env
 	$(call configure,build,-DFRIT_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python")
-	$(call build,build,frit_python)
+	$(call build,build,frit_python frit_cli)
 
 test-python: python
 	$(python) -m pytest -q
@@ -77,6 +79,14 @@ test-opinfo: python
 bench: python $(call packages,bench)
 	$(call build,build,frit_cli)
 	$(python) -m tools.bench $(BENCH_FLAGS)
+
+test-matrix: setup
+	@$(MAKE) --no-print-directory frit
+	set -f; JOBS=$(JOBS) python3 tests/matrix/matrix.py $(ROWS)
+
+wheel:
+	@tools/setup.sh build python
+	tools/wheel.sh
 
 soak: setup
 	$(call configure,build)

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian or Ubuntu packages that are missing, and does nothing if none are.
-# usage: tools/setup.sh [build] [test] [lint] [fuzz] [python] [arm] [old]
+# usage: tools/setup.sh [build] [test] [lint] [fuzz] [python] [arm] [g++-N] [clang-N]
 set -euo pipefail
 
 missing=()
@@ -51,8 +51,8 @@ for purpose in "$@"; do
       need g++-aarch64-linux-gnu program aarch64-linux-gnu-g++
       need qemu-user program qemu-aarch64
       ;;
-    old)
-      need g++-11 program g++-11
+    g++-* | clang-*)
+      need "$purpose" program "$purpose"
       ;;
     *)
       echo "$0: unknown purpose: $purpose" >&2

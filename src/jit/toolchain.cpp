@@ -138,6 +138,8 @@ Command flagsSuiting(const std::string& macros) {
   if (macroValue(macros, "__clang__").empty()) {
     // This pass of g++ 12 crashes on some vectors that are built lane by lane, and no kernel gains from it.
     flags = {"-fno-tree-pre", "-fno-code-hoisting"};
+    // On Arm this one moves a register tile's loads to the top of its loop, until the sums spill.
+    if (!macroValue(macros, "__aarch64__").empty()) flags.emplace_back("-fno-schedule-insns");
   }
   // A function must be both in the glibc that the compiler links against, and in the one that is running.
   const int running = std::stoi(std::string(gnu_get_libc_version()).substr(2));

@@ -31,7 +31,10 @@ list(TRANSFORM python_path APPEND /cmeel.prefix OUTPUT_VARIABLE packaged)
 if(NOT EXISTS ${FRIT_ZLIB})
   unset(FRIT_ZLIB CACHE)
 endif()
-find_library(FRIT_ZLIB NAMES libz.a z PATHS ${packaged} PATH_SUFFIXES lib lib64 REQUIRED DOC "zlib, for .npz files")
+find_library(FRIT_ZLIB NAMES libz.a z PATHS ${packaged} PATH_SUFFIXES lib lib64 DOC "zlib, for .npz files")
+if(NOT FRIT_ZLIB)  # only the command needs it, so a cross build of the library does without
+  set(FRIT_ZLIB z)
+endif()
 
 # A wheel cannot count on a libfmt, so it uses fmt as headers alone.
 if(NOT SKBUILD AND NOT FRIT_FMT_DIR)

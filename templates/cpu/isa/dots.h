@@ -14,6 +14,10 @@ struct Dots {
     Words both;
     asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(first), "v"(second));
     FRIT_AT(Words, to) = both;
+#elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+    Words both;
+    asm("bfcvtn %0.4h, %1.4s\n\tbfcvtn2 %0.8h, %2.4s" : "=&w"(both) : "w"(first), "w"(second));
+    FRIT_AT(Words, to) = both;
 #else
     store(to, narrow<bf16>(first)), store(to + kLanes<Floats>, narrow<bf16>(second));
 #endif
@@ -24,6 +28,9 @@ struct Dots {
   FRIT_INLINE static Floats addPairs(Floats sums, Words left, Words right) {
 #if defined(__AVX512BF16__) && !defined(__AMX_BF16__) && !defined(__AMXBF16__)
     asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+    return sums;
+#elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+    asm("bfdot %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(left), "w"(right));
     return sums;
 #else
     using Bits = Unsigned<Words>;
@@ -40,6 +47,16 @@ struct Dots {
 #elif defined(__AVXVNNI__) && !defined(__AVX512F__)
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(left), "x"(right));
     return sums;
+#elif defined(__ARM_FEATURE_MATMUL_INT8)
+    asm("usdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
+    return sums;
+#elif defined(__ARM_FEATURE_DOTPROD)
+    // sdot takes signed bytes, so the left ones lose 128. The correction is shared by a tile's rows.
+    const Words signs = splat<Words>(0x80808080);
+    Words lost{};
+    asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(lost) : "w"(signs), "w"(right));
+    asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left ^ signs), "w"(right));
+    return sub(sums, lost);
 #else
     using Bits = Unsigned<Halves>;
     return sums + sumProducts(Halves(left) & 0xff, Halves(Bits(right) << 8) >> 8) +

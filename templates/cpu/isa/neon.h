@@ -30,6 +30,9 @@ struct Neon : Portable {
 
   template <class V>
   FRIT_INLINE static V fma(V a, V b, V c) {
+#if __has_builtin(__builtin_aarch64_fmav4sf)  // With it g++ multiplies by a lane, and needs no `dup`.
+    if constexpr (kIsSingle<V>) return __builtin_aarch64_fmav4sf(a, b, c);
+#endif
     FRIT_NEON_ASM("fmla", FRIT_THREE, "+w"(c) : "w"(a), "w"(b));
     return c;
   }

@@ -1,0 +1,171 @@
+"""Checks Frit with the oldest and newest compilers, fmt and PyTorch, and on emulated Arm.
+
+usage: matrix.py [PATTERN...]    runs the rows whose names match, or all. It needs build/bin/frit.
+What Debian lacks comes from conda-forge, through micromamba, into build-matrix/.
+"""
+
+import array
+import ast
+import fnmatch
+import json
+import math
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+WORK = ROOT / "build-matrix"
+FRIT = ROOT / "build/bin/frit"
+SAMPLE = ROOT / "tests/matrix/sample.ir"
+JOBS = os.environ.get("JOBS", str(os.cpu_count()))
+ARM_GCC = "aarch64-linux-gnu-g++"
+ARM_CLANG = "clang++ --target=aarch64-linux-gnu"
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+
+
+def run(*command, **variables):
+    words = [str(word) for word in command]
+    environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    result = subprocess.run(words, env=environment, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, f"{' '.join(words)}\n{result.stdout[-4000:]}{result.stderr[-4000:]}"
+    return result.stdout
+
+
+def conda(name, *packages):
+    if not (WORK / name / "conda-meta").exists():
+        run("micromamba", "create", "-y", "-p", WORK / name, "-c", "conda-forge", *packages)
+    return WORK / name
+
+
+def compiler(name):
+    if name == "g++-16":  # with an older glibc than the one that runs
+        return conda("gxx-16", "gxx_linux-64=16", "sysroot_linux-64=2.28") / "bin/x86_64-conda-linux-gnu-g++"
+    run("tools/setup.sh", name)
+    return name.replace("clang", "clang++")
+
+
+def write_inputs(folder):
+    """A .npy file for each input of the sample."""
+    numbers = random.Random(0)
+    paths = []
+    for sizes in re.findall(r"Float(\(.*?\))", SAMPLE.read_text()):
+        header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {sizes}}}".ljust(117) + "\n"
+        values = array.array("f", [numbers.random() for _ in range(math.prod(ast.literal_eval(sizes)))])
+        paths.append(folder / f"input{len(paths)}.npy")
+        paths[-1].write_bytes(b"\x93NUMPY\1\0\x76\0" + header.encode() + values.tobytes())
+    return paths
+
+
+def assert_close(actual, expected, where):
+    for a, b in zip(actual, expected, strict=True):
+        assert math.isclose(a, b, rel_tol=1e-5, abs_tol=1e-5), f"{where} gives {a} for {b}"
+
+
+def results(frit, **variables):
+    """The sample's outputs, all float32, end to end."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "out.safetensors"
+        run(frit, "run", SAMPLE, *write_inputs(Path(folder)), "-o", path, FRIT_CACHE_DIR=folder, **variables)
+        data = path.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    spans = [entry["data_offsets"] for _, entry in sorted(json.loads(data[8:start]).items())]
+    return array.array("f", b"".join(data[start + first : start + last] for first, last in spans))
+
+
+def check_kernels(name, frit=FRIT):
+    cxx = compiler(name)
+    expected = results(frit, CXX="no-such-compiler")
+    for march in ("native", "x86-64"):
+        actual = results(frit, CXX=cxx, FRIT_CXXFLAGS=f"-march={march}")
+        assert_close(actual, expected, march)
+
+
+def build(name, fmt, targets, *options):
+    """Unoptimised, as building takes longer than running."""
+    headers = conda(f"fmt-{fmt.split('.')[0]}", f"fmt={fmt}", "--no-deps") / "include"
+    folder = WORK / f"build-{name}"
+    common = ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_BUILD_TYPE=None", f"-DFRIT_FMT_DIR={headers}"]
+    run("cmake", "-S", ROOT, "-B", folder, *common, *options)
+    run("cmake", "--build", folder, "-j", JOBS, "--target", *targets)
+    return folder / "bin"
+
+
+def check_library(name, fmt):
+    # conda's compiler does not look in /usr/include, so every row gets copies of the other headers.
+    prefix = conda("headers", "cli11", "nlohmann_json", "xxhash", "zlib")
+    options = [f"-DCMAKE_CXX_COMPILER={compiler(name)}", f"-DCMAKE_PREFIX_PATH={prefix}", "-DFRIT_CUDA=OFF"]
+    check_kernels(name, build(name, fmt, ["frit_cli"], "-DFRIT_BUILD_TESTS=OFF", *options) / "frit")
+
+
+def check_torch(version):
+    packages = ["python=3.12", f"pytorch-cpu={version}", "pytest", "safetensors", "numpy", "pip"]
+    python = conda(f"torch-{version}", *packages) / "bin/python"
+    run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", ROOT, "-Ccmake.build-type=None")
+    files = [f"tests/python/test_{name}.py" for name in ("backend", "compile", "programs")]
+    run(python, "-m", "pytest", "-q", *files)
+
+
+def check_arm_library():
+    run("tools/setup.sh", "arm")
+    options = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_CXX_COMPILER={ARM_GCC}", "-DFRIT_CUDA=OFF"]
+    folder = build("arm", "8.0.1", ["ops_tests", "fusion_tests"], *options)
+    run(*QEMU, folder / "ops_tests", "--test-case=kernels*sample*", CXX=ARM_GCC)
+    run(*QEMU, folder / "fusion_tests", "--test-case=random graphs agree with the interpreter", CXX=ARM_GCC)
+
+
+def check_arm_kernels(cxx):
+    """Builds the sample for Arm and runs it, and reads the inner loop of the 6 x 4 register tile."""
+    run("tools/setup.sh", "arm", "test")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        inputs = write_inputs(folder)
+        run(FRIT, "build", SAMPLE, *inputs, "-o", folder, "--name", "net", CXX=cxx)
+        caller, library = folder / "caller", folder / "libnet.so"
+        run(ARM_GCC, SAMPLE.with_name("caller.cpp"), "-I", folder, library, "-o", caller)
+        actual = map(float, run(*QEMU, caller, folder / "net.weights", *inputs).split())
+        assert_close(actual, results(FRIT, CXX="no-such-compiler"), "Arm")
+        listing = run("aarch64-linux-gnu-objdump", "-d", "--no-show-raw-insn", library)
+    pieces = re.split(r"\t(?:b|b\.\w+|[ct]bn?z|ret)\b", listing)
+    tiles = [piece for piece in pieces if piece.count("\tfmla\t") == 24]
+    assert tiles, "no loop has 24 multiply-adds"
+    for tile in tiles:
+        assert "[sp" not in tile[tile.index("\tfmla\t") :], "the register tile spills"
+
+
+ROWS = {
+    **{
+        f"kernels-{name}": partial(check_kernels, name)
+        for name in ("g++-11", "g++-16", "clang-13", "clang-22")
+    },
+    "arm-kernels-g++": partial(check_arm_kernels, ARM_GCC),
+    "arm-kernels-clang": partial(check_arm_kernels, ARM_CLANG),
+    "arm-library": check_arm_library,
+    "library-g++-11": partial(check_library, "g++-11", "8.0.1"),
+    "library-g++-16": partial(check_library, "g++-16", "12"),
+    "torch-2.10": partial(check_torch, "2.10"),
+}
+
+
+def main():
+    names = [name for name in ROWS if any(fnmatch.fnmatch(name, pattern) for pattern in sys.argv[1:] or "*")]
+    failed = 0
+    for name in names:
+        start = time.monotonic()
+        try:
+            ROWS[name]()
+            print(f"ok     {name} ({time.monotonic() - start:.0f} s)", flush=True)
+        except (AssertionError, OSError, ValueError) as error:
+            failed += 1
+            print(f"FAILED {name}: {error}", flush=True)
+    print(f"{len(names) - failed} passed, {failed} failed")
+    return failed > 0 or not names
+
+
+if __name__ == "__main__":
+    sys.exit(main())
