@@ -43,9 +43,7 @@ test:
 
 # Needs a GPU, and compute-sanitizer.
 test-cuda: setup
-	$(call configure,build)
-	$(call build,build,frit_cli gpu_tests)
-	tools/test_gpu.sh build
+	CMAKE_FLAGS='$(CMAKE_FLAGS)' tools/test_gpu.sh
 
 # $(call packages,GROUP): a dependency group of pyproject.toml, as a prerequisite.
 packages = $(if $(filter build-python/venv,$(VENV)),build-python/$1.installed)

@@ -4,8 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/build-wheel/tools
+system_python=$(command -v python3)
 [[ -x $tools/bin/auditwheel ]] || { python3 -m venv "$tools" && "$tools/bin/pip" install --quiet uv patchelf auditwheel; }
-export PATH=$PATH:$tools/bin UV_PYTHON_DOWNLOADS=never
+export PATH=$tools/bin:$PATH UV_PYTHON_DOWNLOADS=never
 
 has_stable_abi() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null; }
 
@@ -16,7 +17,7 @@ recent_python() {
   echo "$0: no Python 3.12 or later was found, so there is no wheel for those" >&2
 }
 
-pythons=("${PYTHON:-python3}")
+pythons=("${PYTHON:-$system_python}")
 if [[ -z ${PYTHON:-} ]] && ! has_stable_abi python3; then
   mapfile -t -O 1 pythons < <(recent_python)
 fi
