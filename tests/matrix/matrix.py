@@ -127,7 +127,16 @@ def check_arm_kernels(cxx):
         inputs = write_inputs(folder)
         run(FRIT, "build", SAMPLE, *inputs, "-o", folder, "--name", "net", CXX=cxx)
         caller, library = folder / "caller", folder / "libnet.so"
-        run(ARM_GCC, SAMPLE.with_name("caller.cpp"), "-I", folder, library, "-o", caller)
+        run(
+            ARM_GCC,
+            SAMPLE.with_name("caller.cpp"),
+            "-I",
+            folder,
+            library,
+            f"-Wl,-rpath,{folder}",
+            "-o",
+            caller,
+        )
         actual = map(float, run(*QEMU, caller, folder / "net.weights", *inputs).split())
         assert_close(actual, results(FRIT, CXX="no-such-compiler"), "Arm")
         listing = run("aarch64-linux-gnu-objdump", "-d", "--no-show-raw-insn", library)

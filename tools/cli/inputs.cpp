@@ -1,12 +1,14 @@
 #include "inputs.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <frit/io.h>
 
 #include <algorithm>
 #include <random>
 
 #include "base/error.h"
+#include "base/quote.h"
 #include "base/tensor.h"
 #include "graph/ir.h"
 #include "graph/number.h"
@@ -169,7 +171,7 @@ class JobLoader {
       }
       const std::optional<size_t> index = ir::findInput(ir_, key);
       if (!index) {
-        unused.push_back(fmt::format("{:?}", key));
+        unused.push_back(inQuotes(key));
       } else if (weights) {
         claim(*index, path);
         job_.graph.bind(key, place(tensor));

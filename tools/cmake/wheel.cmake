@@ -14,4 +14,6 @@ if(FRIT_BUNDLE_OPENMP)
   install(PROGRAMS ${libgomp} DESTINATION lib RENAME libgomp.so.1)
   set_target_properties(frit frit_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
   set_target_properties(frit_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  # A RUNPATH would hide the RPATH of conda's Python, and so the newer libstdc++ that its PyTorch needs.
+  target_link_options(frit_python PRIVATE LINKER:--disable-new-dtags)
 endif()
