@@ -34,7 +34,8 @@ std::string packPlan(const cpu::StepList& plan, const Shape& sources) {
   for (const Shape& numbers : {counts, sources, steps, plan.words}) {
     for (const int64_t number : numbers) putNumber(bytes, number);
   }
-  for (const std::string& failure : plan.failures) bytes.append(failure.c_str()).push_back('\0');
+  for (const std::string& failure : plan.failures)
+    bytes.append(failure, 0, failure.find('\0')).push_back('\0');
   return bytes;
 }
 

@@ -119,9 +119,9 @@ class Planner final : ConstantStore {
 
 Planner* openPlanner(const Target& target, const char* bundle, const char* weights, i64 bytes,
                      Report* report) noexcept {
-  Planner* planner = nullptr;
-  attempt(report, [&] { planner = new Planner(target, bundle, {weights, static_cast<size_t>(bytes)}); });
-  return planner;
+  std::unique_ptr<Planner> planner;
+  attempt(report, [&] { planner = std::make_unique<Planner>(target, bundle, std::span(weights, bytes)); });
+  return planner.release();
 }
 
 bool runPlanner(Planner& planner, const Array* inputs, Array* results, Report* report) noexcept {
