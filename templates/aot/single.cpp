@@ -1,7 +1,7 @@
 //! net.cpp: a library of fixed sizes as one source file.
 // A model built by Frit: the same as lib${name}.so, as one source file. It reads the same ${name}.weights.
 //
-//     c++ -std=c++20 -O3 -fno-math-errno -shared -fPIC -pthread ${name}.cpp -o lib${name}.so
+//     c++ -std=c++20 -O3 -fno-math-errno -fno-exceptions -shared -fPIC -pthread ${name}.cpp -o lib${name}.so
 //
 // Give no -march and no -ffast-math. Each kernel names its own instructions, and ${name}_open checks for them.
 #if __cplusplus < 202002L
