@@ -19,6 +19,8 @@ def _recurrence(op: OpOverload, sequence: torch.Tensor, *rest: Any) -> Any:
     time = int(rest[-1])  # batch_first
     with torch.backends.mkldnn.flags(False, None, None, None):
         step, *states = op(sequence.narrow(time, 0, 1), *rest)
+    # PyTorch 2.10 gives the states of a fake LSTM a dimension too many.
+    states = [new.new_empty(old.shape) for new, old in zip(states, tensors_in(rest[0]))]
     steps = step.new_empty(sequence.size(time), step.size(1 - time), step.size(2))
     return steps.transpose(0, time), *states
 
