@@ -1,8 +1,10 @@
 """Products and convolutions with narrow operands, on each instruction set that this processor has."""
 
 import os
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import frit
 import numpy as np
@@ -199,3 +201,23 @@ def test_other_instruction_sets(flags, needs):
     chosen = "keep_their_integers or error_is or rounded_operands or saturates or special_values"
     command = [sys.executable, "-m", "pytest", "-q", "-x", __file__, "-k", chosen]
     subprocess.run(command, env={**os.environ, "FRIT_CXXFLAGS": flags}, check=True)
+
+
+@pytest.mark.models
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_example_decodes_what_pytorch_does(tmp_path):
+    import transformers
+
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=300, num_hidden_layers=2, initializer_range=0.2, eos_token_id=None, **sizes
+    )
+    model, prompt = transformers.LlamaForCausalLM(config).eval(), list(range(3, 123))
+    runpy.run_path(str(Path(__file__).parents[2] / "tools/examples/export_decoder.py"))["export"](
+        model, tmp_path
+    )
+    program = Path(frit._core.__file__).parents[2] / "bin/generate"
+    # The cache passes a step of 128 on the way.
+    tokens = subprocess.check_output([program, tmp_path, "exact", "20", *map(str, prompt)], text=True).split()
+    expected = model.generate(torch.tensor([prompt]), max_new_tokens=20, do_sample=False)[0, len(prompt) :]
+    assert list(map(int, tokens)) == expected.tolist()

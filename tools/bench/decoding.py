@@ -53,7 +53,8 @@ def speed(folder: Path) -> str:
     for precision, bits in BITS.items():
         command = [str(GENERATE), str(folder), precision, "128", "1"]
         rate = float(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-4])
-        size = int(weights * bits / 8)
+        head = SIZES["vocab_size"] * SIZES["hidden_size"]  # which keeps 8 bits
+        size = int(((weights - head) * bits + head * max(bits, 8)) / 8)
         bandwidth = read_bandwidth(size)
         figures = [rate, size / 1e6, rate * size / 1e9, bandwidth / 1e9, 100 * rate * size / bandwidth]
         rows.append([f"`{precision}`", *(f"{figure:.0f}" for figure in figures)])

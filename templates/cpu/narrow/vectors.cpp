@@ -8,7 +8,7 @@ constexpr int kBands = ${vectors};
 /// So few rows decode nibbles in registers. More share the bytes of one decoding.
 constexpr int kFewRows = 2;
 /// How far each band is prefetched: what memory delivers in its own latency, and some more.
-constexpr i64 kAheadBytes = 1024;
+constexpr i64 kAheadBytes = 2048;
 
 template <int Rows, bool Decodes>
 [[gnu::noinline]] void multiplyRows(const NarrowProduct& p, i64 top, i64 column, const char* start, i64 bandBytes, bool fetches) {

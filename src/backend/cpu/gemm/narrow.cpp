@@ -28,6 +28,9 @@ constexpr int64_t kMaxNarrowRows = 256;
 constexpr int64_t kNarrowSums = 1 << 14;
 /// With so many columns, as a vocabulary has, levelling the rows takes no time to speak of.
 constexpr int64_t kMinLevelledColumns = 4096;
+/// So many columns are a vocabulary. No later layer averages out the errors of its logits, so it keeps 8
+/// bits.
+constexpr int64_t kMinVocabulary = 30000;
 
 struct EncodingNames {
   const char* hole;
@@ -74,7 +77,8 @@ Encoding permittedEncoding(const Product& product, const PlanWriter& writer) {
   const bool isConvolution = isFromConvolution(product, writer.job);
   if (precision >= Precision::Int8 && fitsBytes && !isQuantized && !isConvolution &&
       isConstant(right, writer.job.schedule))
-    return precision == Precision::Int8 ? Encoding::Bytes : Encoding::Nibbles;
+    return precision == Precision::Int8 || product.count(right.axes) >= kMinVocabulary ? Encoding::Bytes
+                                                                                       : Encoding::Nibbles;
   return precision >= Precision::Bf16 || (holdsBf16(left) && holdsBf16(right)) ? Encoding::Pairs
                                                                                : Encoding::None;
 }
