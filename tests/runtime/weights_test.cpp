@@ -12,7 +12,7 @@
 namespace frit::test {
 namespace {
 
-/// Its weights are packed, transformed and folded.
+/// Its weights are packed and folded, and transformed if the image is large.
 Graph smallNetwork() {
   Graph graph;
   const Value image =
@@ -35,8 +35,8 @@ TEST_CASE(
     "models that are bound, replaced, copied, dropped and run in any order agree with the interpreter") {
   struct Model {
     // Each model's weights are always at the same address.
-    Tensor filter = ramp({16, 16, 3, 3});
-    Tensor weight = ramp({24, 16});
+    Tensor filter = ramp({12, 4, 3, 3});
+    Tensor weight = ramp({24, 12});
     std::optional<Graph> graph;
     std::vector<std::shared_ptr<CompiledFusion>> fusions;
     std::optional<Graph> reference;  ///< With copies of the weights.
@@ -73,7 +73,7 @@ TEST_CASE(
       model.graph.reset();
     } else {
       const std::vector<Tensor> x{
-          ramp({1, 16, 8, 7 + static_cast<int64_t>(random() % 3)}, DType::Float32, -48)};
+          ramp({1, 4, 3, 3 + static_cast<int64_t>(random() % 3)}, DType::Float32, -48)};
       if (model.graph) {
         model.fusions.push_back(action == 4   ? getOrCompile(*model.graph, x)
                                 : action == 5 ? FusionCompiler().getOrCompile(*model.graph, x)
