@@ -57,7 +57,7 @@ struct Stage {
   mutable int origin = -1;  ///< The position in Program::origins of the op that made it.
   mutable Digest digest;    ///< Of its definition and all that it reads.
 
-  /// Its elements, once they have been worked out while planning: see lower/known.h.
+  /// Its elements, once they have been worked out while planning: see lower/values/known.h.
   mutable std::shared_ptr<const std::vector<Scalar>> known;
 };
 

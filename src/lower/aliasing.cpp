@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 
 namespace frit {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "expr/program.h"
 #include "lower/registry.h"
-#include "lower/strides.h"
+#include "lower/values/strides.h"
 
 namespace frit {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lower/known.h"
 #include "lower/lower_op.h"
+#include "lower/values/known.h"
 
 namespace frit {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "lower/known.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
+#include "lower/values/known.h"
+#include "lower/values/movement.h"
 
 namespace frit {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "expr/program.h"
 #include "graph/ir.h"
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

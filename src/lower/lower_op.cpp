@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "lower/movement.h"
 #include "lower/op_table.h"
+#include "lower/values/movement.h"
 
 namespace frit {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

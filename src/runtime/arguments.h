@@ -1,7 +1,7 @@
 // Checks the arguments of a call, and restates them for each step of the pipeline.
 #pragma once
 
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 #include "runtime/internals.h"
 #include "runtime/plan.h"
 

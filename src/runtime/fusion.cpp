@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "runtime/arguments.h"
-#include "runtime/explain.h"
-#include "runtime/interrupt.h"
+#include "runtime/control/interrupt.h"
+#include "runtime/reports/explain.h"
 
 namespace frit {
 

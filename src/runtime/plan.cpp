@@ -8,9 +8,9 @@
 #include "contraction/attention.h"
 #include "lower/lower_graph.h"
 #include "runtime/arguments.h"
+#include "runtime/control/loop.h"
 #include "runtime/interpreted.h"
-#include "runtime/loop.h"
-#include "runtime/shown.h"
+#include "runtime/reports/shown.h"
 
 namespace frit {
 namespace {

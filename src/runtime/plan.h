@@ -6,8 +6,8 @@
 #include "base/counters.h"
 #include "graph/ir.h"
 #include "runtime/constants.h"
+#include "runtime/control/segments.h"
 #include "runtime/overlap.h"
-#include "runtime/segments.h"
 
 namespace frit {
 

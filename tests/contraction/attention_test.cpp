@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "contraction/trial.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 #include "support/tensors.h"
 
 namespace frit::test {

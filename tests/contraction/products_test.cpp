@@ -6,7 +6,7 @@
 
 #include "base/tensor.h"
 #include "contraction/trial.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 #include "support/tensors.h"
 
 namespace frit::test {

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 #include "support/tensors.h"
 
 namespace frit::test {

@@ -10,7 +10,7 @@
 #include "backend/cpu/methods.h"
 #include "jit/files.h"
 #include "lower/lower_graph.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 #include "support/tensors.h"
 
 namespace frit::test {

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "base/tensor.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 
 namespace frit {
 namespace {

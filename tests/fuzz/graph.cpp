@@ -6,7 +6,7 @@
 
 #include "base/tensor.h"
 #include "graph/ir.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 
 namespace frit {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/tensor.h"
 #include "onnx/model.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 
 namespace frit {
 namespace {

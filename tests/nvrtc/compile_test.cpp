@@ -5,7 +5,7 @@
 
 #include "jit/nvrtc.h"
 #include "jit/nvrtc_library.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 #include "support/compiled_fixtures.h"
 #include "support/kernel_forms.h"
 #include "support/tensors.h"

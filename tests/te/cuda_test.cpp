@@ -1,9 +1,9 @@
 // Nests and custom ops through NVRTC, which needs no GPU. tests/cuda/nest_test.cpp runs some.
 #ifdef FRIT_WITH_CUDA
 #include "loopnest/handles.h"
-#include "runtime/cuda_nest.h"
-#include "runtime/inspect.h"
 #include "runtime/internals.h"
+#include "runtime/nests/cuda_nest.h"
+#include "runtime/reports/inspect.h"
 #include "te/nests.h"
 
 namespace frit::test {

@@ -4,7 +4,7 @@
 
 #include "loopnest/dependence.h"
 #include "loopnest/handles.h"
-#include "runtime/nest_arguments.h"
+#include "runtime/nests/nest_arguments.h"
 #include "te/nests.h"
 
 namespace frit::test {

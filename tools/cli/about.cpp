@@ -7,7 +7,7 @@
 #include "commands.h"
 #include "jit/disk_cache.h"
 #include "lower/registry.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 
 namespace frit::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/tensor.h"
 #include "inputs.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 
 namespace frit::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/tensor.h"
 #include "inputs.h"
 #include "onnx/model.h"
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 
 namespace frit::cli {
 namespace {

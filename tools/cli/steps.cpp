@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "inputs.h"
 #include "io/file.h"
-#include "runtime/profile.h"
+#include "runtime/reports/profile.h"
 
 namespace frit::cli {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

@@ -1,7 +1,7 @@
 #include "ops/common/elementwise.h"
 
 #include "base/error.h"
-#include "lower/promotion.h"
+#include "lower/values/promotion.h"
 
 namespace frit {
 namespace {

@@ -85,7 +85,7 @@ StageRef attentionScores(const StageRef& query, const StageRef& key, const Heads
   const Shape matrix = {query.size(-2), key.size(-2)};
   const Expr excluded = constant(wide, lowest(wide));
   return compute(dots.shape(), [&](const Indices& at) {
-    const Index& row = at.end()[-2];
+    const Index& row = at[at.size() - 2];
     Expr score = dots.load(at);
     if (!options.mask.isNone()) {
       const StageRef mask = options.mask.tensor();

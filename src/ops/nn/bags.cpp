@@ -1,7 +1,7 @@
 // embedding_bag, which combines rows of a table in bags of any length, and its gradients.
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/shape/indexing.h"

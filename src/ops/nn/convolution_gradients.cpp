@@ -1,7 +1,7 @@
 // The gradients of a convolution, which are convolutions too.
 #include <numeric>
 
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/nn/windows.h"

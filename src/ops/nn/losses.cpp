@@ -1,6 +1,6 @@
 // Losses: a term for each sample, which is then kept, averaged or summed.
 #include "base/error.h"
-#include "lower/promotion.h"
+#include "lower/values/promotion.h"
 #include "ops/common/statistics.h"
 #include "ops/families.h"
 #include "ops/shape/indexing.h"

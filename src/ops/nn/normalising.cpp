@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/common/statistics.h"
 #include "ops/families.h"
 

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/nn/windows.h"

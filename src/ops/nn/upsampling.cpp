@@ -1,6 +1,6 @@
 // Resizing of signals, images and volumes, one dimension at a time, and its gradient.
 #include "base/error.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/nn/filters.h"

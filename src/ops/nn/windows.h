@@ -1,7 +1,7 @@
 // What convolutions and pooling share: a window that slides along each spatial dimension.
 #pragma once
 
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

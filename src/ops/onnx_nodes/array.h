@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "base/error.h"
-#include "lower/known.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
+#include "lower/values/known.h"
+#include "lower/values/movement.h"
 #include "ops/common/composing.h"
 
 namespace frit::onnx_nodes {

@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "base/error.h"
-#include "lower/promotion.h"
+#include "lower/values/promotion.h"
 #include "ops/common/elementwise.h"
 #include "ops/families.h"
 

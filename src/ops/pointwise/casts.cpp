@@ -1,8 +1,8 @@
 // Casts and copies. A graph runs on one device, so their device operands are ignored.
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
-#include "lower/strides.h"
+#include "lower/values/movement.h"
+#include "lower/values/strides.h"
 #include "ops/families.h"
 
 namespace frit {

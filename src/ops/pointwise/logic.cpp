@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "lower/promotion.h"
+#include "lower/values/promotion.h"
 #include "ops/common/elementwise.h"
 #include "ops/families.h"
 

@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "base/error.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/programs/routines.h"

@@ -2,7 +2,7 @@
 // is planned once for each size of group, and the graph around it does not depend on those sizes at all.
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
-#include "lower/promotion.h"
+#include "lower/values/movement.h"
+#include "lower/values/promotion.h"
 #include "ops/common/composing.h"
 #include "ops/common/elementwise.h"
 #include "ops/families.h"

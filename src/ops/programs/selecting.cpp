@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/programs/routines.h"

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "lower/movement.h"
-#include "lower/promotion.h"
+#include "lower/values/movement.h"
+#include "lower/values/promotion.h"
 #include "ops/common/elementwise.h"
 #include "ops/common/statistics.h"
 #include "ops/families.h"

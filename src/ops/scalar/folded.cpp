@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/strides.h"
+#include "lower/values/strides.h"
 #include "ops/families.h"
 #include "ops/shape/views.h"
 

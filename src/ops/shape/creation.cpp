@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
-#include "lower/promotion.h"
-#include "lower/strides.h"
+#include "lower/values/movement.h"
+#include "lower/values/promotion.h"
+#include "lower/values/strides.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/shape/views.h"

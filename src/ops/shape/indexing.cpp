@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "lower/movement.h"
-#include "lower/promotion.h"
+#include "lower/values/movement.h"
+#include "lower/values/promotion.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
 #include "ops/programs/selecting.h"

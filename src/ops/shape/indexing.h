@@ -1,7 +1,7 @@
 // Indices that come from tensors.
 #pragma once
 
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

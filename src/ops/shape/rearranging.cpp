@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
-#include "lower/strides.h"
+#include "lower/values/movement.h"
+#include "lower/values/strides.h"
 #include "ops/families.h"
 #include "ops/shape/views.h"
 

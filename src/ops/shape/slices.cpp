@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 #include "ops/families.h"
 #include "ops/shape/views.h"
 

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "lower/lower_op.h"
-#include "lower/movement.h"
-#include "lower/strides.h"
+#include "lower/values/movement.h"
+#include "lower/values/strides.h"
 #include "ops/families.h"
 
 namespace frit {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lower/aliasing.h"
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

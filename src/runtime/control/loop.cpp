@@ -1,11 +1,11 @@
-#include "runtime/loop.h"
+#include "runtime/control/loop.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "base/tensor.h"
-#include "runtime/interrupt.h"
+#include "runtime/control/interrupt.h"
 
 namespace frit {
 namespace {

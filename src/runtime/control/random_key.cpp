@@ -1,4 +1,4 @@
-#include "runtime/random_key.h"
+#include "runtime/control/random_key.h"
 
 #include <frit/compiler.h>
 

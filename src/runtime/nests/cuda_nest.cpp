@@ -1,4 +1,4 @@
-#include "runtime/cuda_nest.h"
+#include "runtime/nests/cuda_nest.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // What the ops that move elements without computing on them have in common.
 #pragma once
 
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

@@ -1,11 +1,11 @@
-#include "runtime/profile.h"
+#include "runtime/reports/profile.h"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
 
-#include "runtime/explain.h"
+#include "runtime/reports/explain.h"
 
 namespace frit {
 namespace {

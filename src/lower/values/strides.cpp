@@ -1,4 +1,4 @@
-#include "lower/strides.h"
+#include "lower/values/strides.h"
 
 #include <algorithm>
 #include <cstdlib>

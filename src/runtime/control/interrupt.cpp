@@ -1,4 +1,4 @@
-#include "runtime/interrupt.h"
+#include "runtime/control/interrupt.h"
 
 #include <frit/compiler.h>
 

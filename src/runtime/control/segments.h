@@ -10,8 +10,8 @@
 
 #include "backend/backend.h"
 #include "lower/cuts.h"
-#include "runtime/call_memory.h"
-#include "runtime/random_key.h"
+#include "runtime/control/call_memory.h"
+#include "runtime/control/random_key.h"
 
 namespace frit {
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

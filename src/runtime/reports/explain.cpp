@@ -1,4 +1,4 @@
-#include "runtime/explain.h"
+#include "runtime/reports/explain.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "runtime/shown.h"
+#include "runtime/reports/shown.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "lower/known.h"
+#include "lower/values/known.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/shape.h"
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 namespace frit {
 

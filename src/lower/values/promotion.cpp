@@ -1,4 +1,4 @@
-#include "lower/promotion.h"
+#include "lower/values/promotion.h"
 
 #include <cmath>
 #include <limits>

@@ -1,4 +1,4 @@
-#include "lower/operand.h"
+#include "lower/values/operand.h"
 
 #include <algorithm>
 #include <array>

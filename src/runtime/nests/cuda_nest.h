@@ -4,7 +4,7 @@
 #include <frit/te.h>
 
 #include "backend/backend.h"
-#include "runtime/nest_arguments.h"
+#include "runtime/nests/nest_arguments.h"
 
 namespace frit {
 

@@ -1,7 +1,7 @@
-#include "lower/movement.h"
+#include "lower/values/movement.h"
 
 #include "base/error.h"
-#include "lower/promotion.h"
+#include "lower/values/promotion.h"
 
 namespace frit {
 

@@ -1,4 +1,4 @@
-#include "runtime/nest_arguments.h"
+#include "runtime/nests/nest_arguments.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "runtime/call_memory.h"
+#include "runtime/control/call_memory.h"
 
 #include <algorithm>
 #include <mutex>

@@ -6,10 +6,10 @@
 #include "emit/templates.h"
 #include "loopnest/handles.h"
 #include "loopnest/source.h"
-#include "runtime/cuda_nest.h"
 #include "runtime/devices.h"
 #include "runtime/internals.h"
-#include "runtime/nest_arguments.h"
+#include "runtime/nests/cuda_nest.h"
+#include "runtime/nests/nest_arguments.h"
 
 namespace frit {
 namespace {

@@ -1,10 +1,10 @@
-#include "runtime/inspect.h"
+#include "runtime/reports/inspect.h"
 
 #include "backend/cpu/threads.h"
 #include "backend/cuda/backend.h"
 #include "base/error.h"
 #include "runtime/arguments.h"
-#include "runtime/explain.h"
+#include "runtime/reports/explain.h"
 
 namespace frit {
 namespace {

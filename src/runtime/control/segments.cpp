@@ -1,4 +1,4 @@
-#include "runtime/segments.h"
+#include "runtime/control/segments.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -6,7 +6,7 @@
 
 #include "base/tensor.h"
 #include "fuse/inlining.h"
-#include "runtime/loop.h"
+#include "runtime/control/loop.h"
 
 namespace frit {
 namespace {
