@@ -1,5 +1,5 @@
 // LoopNest::compile.
-#include "../../templates/cpu/nest_call.h"
+#include "../../../templates/cpu/nest_call.h"
 #include "backend/cpu/threads.h"
 #include "base/counters.h"
 #include "base/error.h"
