@@ -88,6 +88,15 @@ def test_while_loop(check):
     check(function, (torch.ones(3),), (torch.full((3,), 50.0),), (torch.full((5,), 0.01),))
 
 
+def test_a_loop_of_no_steps_keeps_its_results_while_later_ones_take_memory(check):
+    def function(x):
+        (first,) = torch.while_loop(lambda y: y.sum() < 0, lambda y: (y + 1,), (x * 2,))
+        (second,) = torch.while_loop(lambda y: y.sum() < 0, lambda y: (y + 1,), (first * 3,))
+        return first + second
+
+    check(function, (torch.ones(1 << 15),))
+
+
 def test_a_loop_that_runs_away_can_be_interrupted():
     fast = frit.compile(lambda x: torch.while_loop(lambda y: y.sum() > 0, lambda y: (y * 1,), (x,)))
     fast(-torch.ones(2))

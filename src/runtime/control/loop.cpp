@@ -116,6 +116,9 @@ class LoopPlan::Run {
       if (goesOn()) servesAllSteps(*plan) ? repeat(*plan) : stepOnce();
     } while (goesOn());
     std::vector<Tensor> results(inputs_.begin() + 1, inputs_.begin() + static_cast<ptrdiff_t>(firstSlice()));
+    // Without a step these are views of the operands, whose memory is released after the loop.
+    if (step_ == 0)
+      std::ranges::transform(results, results.begin(), [this](const Tensor& view) { return copyOf(view); });
     for (JoinedResult& joined : joined_) results.push_back(joined.finish());
     return results;
   }
@@ -126,6 +129,12 @@ class LoopPlan::Run {
   size_t firstSlice() const { return 1 + loop_.carried; }
   size_t firstCarried() const { return loop_.conditional ? 1 : 0; }
   size_t firstPiece() const { return firstCarried() + loop_.carried; }
+
+  Tensor copyOf(const Tensor& dense) const {
+    Tensor copy = queue_.allocate(dense.sizes(), dense.dtype());
+    queue_.copy(copy.data(), dense.data(), bytesOf(dense.sizes(), dense.dtype()));
+    return copy;
+  }
 
   void* sliceOf(size_t input) const {
     const Tensor& whole = operands_[input];
