@@ -140,7 +140,7 @@ std::shared_ptr<void> allocateLasting(int64_t bytes) {
 }
 
 Tensor emptyHost(Shape sizes, DType dtype) {
-  std::shared_ptr<void> memory = allocateHost(numel(sizes) * elementSize(dtype));
+  std::shared_ptr<void> memory = allocateHost(bytesOf(sizes, dtype));
   void* data = memory.get();
   Shape strides = contiguousStrides(sizes);
   return Tensor::wrap(data, std::move(sizes), std::move(strides), dtype, {}, std::move(memory));

@@ -13,6 +13,10 @@ namespace frit {
 
 constexpr int64_t kHugePage = 2 << 20;
 
+/// The room that the elements take when they are contiguous.
+inline int64_t bytesOf(const Shape& sizes, DType dtype) { return numel(sizes) * elementSize(dtype); }
+inline int64_t bytesOf(const Tensor& tensor) { return tensor.numel() * elementSize(tensor.dtype()); }
+
 /// Uninitialised memory that starts on a cache line.
 std::shared_ptr<void> allocateHost(int64_t bytes);
 /// The same for memory that serves many calls. Unlike the heap's, it returns to the system when it is freed.

@@ -119,7 +119,7 @@ uint64_t InputFile::readLength(int bytes) {
 }
 
 Tensor InputFile::readTensor(const Shape& sizes, DType dtype) {
-  const int64_t bytes = numel(sizes) * elementSize(dtype);
+  const int64_t bytes = bytesOf(sizes, dtype);
   require(bytes, fmt::format("a {} tensor of shape {}", name(dtype), str(sizes)));
   Tensor tensor = emptyHost(sizes, dtype);
   read(tensor.data(), bytes);
@@ -131,7 +131,7 @@ Tensor InputFile::readTensor(const Shape& sizes, DType dtype) {
 }
 
 Tensor InputFile::mapTensor(const Shape& sizes, DType dtype) {
-  const int64_t bytes = numel(sizes) * elementSize(dtype);
+  const int64_t bytes = bytesOf(sizes, dtype);
   const int64_t offset = file_ ? ftello(file_.get()) : -1;
   if (bytes < kSmallestMappedBytes || dtype == DType::Bool || offset < 0 || offset % elementSize(dtype) != 0)
     return readTensor(sizes, dtype);

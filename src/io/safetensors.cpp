@@ -12,6 +12,7 @@
 
 #include "base/dtype.h"
 #include "base/quote.h"
+#include "base/tensor.h"
 #include "io/file.h"
 
 namespace frit {
@@ -60,7 +61,7 @@ Entry entryOf(const std::string& key, const Json& object) {
       return {key, code, std::nullopt, sizes, {offsets[0], offsets[1]}};
     }
     const auto dtype = static_cast<DType>(known - kSafetensorsCodes.begin());
-    const int64_t bytes = numel(sizes) * elementSize(dtype);
+    const int64_t bytes = bytesOf(sizes, dtype);
     if (offsets.size() != 2 || offsets[1] - offsets[0] != bytes) {
       fail("expected 'data_offsets' to span the {} bytes of shape {}", bytes, str(sizes));
     }
@@ -130,7 +131,7 @@ void writeSafetensors(const std::string& path, const std::map<std::string, Tenso
   for (const auto& [key, tensor] : sorted) {
     if (key == kMetadataKey) fail("the key {} is reserved", key);
     if (isQuantized(tensor.dtype())) fail("the .safetensors format has no dtype {}", name(tensor.dtype()));
-    const int64_t begin = std::exchange(end, end + tensor.numel() * elementSize(tensor.dtype()));
+    const int64_t begin = std::exchange(end, end + bytesOf(tensor));
     header[key] = {{"dtype", kSafetensorsCodes.at(static_cast<size_t>(tensor.dtype()))},
                    {"shape", tensor.sizes()},
                    {"data_offsets", {begin, end}}};

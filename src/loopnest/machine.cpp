@@ -84,7 +84,7 @@ void Machine::run(const Statement& statement) {
     for (int64_t& size : sizes) size = std::max<int64_t>(size, 0);
     const Tensor tensor = emptyHost(sizes, statement.buffer->dtype);
     // These bits are NaN, so that an element which is read before it is written shows.
-    std::memset(tensor.data(), 0xff, tensor.numel() * elementSize(tensor.dtype()));
+    std::memset(tensor.data(), 0xff, bytesOf(tensor));
     buffers.insert_or_assign(statement.buffer, tensor);
   }
   const int64_t count = statement.isLoop() ? evaluate(statement.axis.extent).integer() : 1;

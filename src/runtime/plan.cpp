@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/tensor.h"
 #include "contraction/attention.h"
 #include "lower/lower_graph.h"
 #include "runtime/arguments.h"
@@ -127,8 +128,7 @@ class Planner {
 int64_t Plan::ownBytes() const {
   int64_t bytes = executable ? executable->bytes() : 0;
   for (const Segment& segment : segments) bytes += segment.executable ? segment.executable->bytes() : 0;
-  for (const auto& constant : constants)
-    bytes += constant.use_count() == 1 ? constant->numel() * elementSize(constant->dtype()) : 0;
+  for (const auto& constant : constants) bytes += constant.use_count() == 1 ? bytesOf(*constant) : 0;
   return bytes;
 }
 

@@ -24,6 +24,4 @@ Job loadJob(const Request& request, Purpose purpose);
 /// The position in the graph's inputs of the one that --shape names. input0 is the first that is not bound.
 size_t findShapedInput(const ir::Graph& graph, const std::string& name);
 
-inline int64_t bytesOf(const Tensor& tensor) { return tensor.numel() * elementSize(tensor.dtype()); }
-
 }  // namespace frit::cli

@@ -11,6 +11,7 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/lru.h"
+#include "base/tensor.h"
 #include "jit/nvrtc.h"
 
 namespace frit::cuda {
@@ -230,7 +231,7 @@ std::string describe(const Config& config) {
 
 Tensor allocate(Shape sizes, DType dtype, int index, std::optional<void*> stream) {
   const Gpu& gpu = Gpu::at(index);
-  const int64_t bytes = numel(sizes) * elementSize(dtype);
+  const int64_t bytes = bytesOf(sizes, dtype);
   const std::shared_ptr<void> memory =
       stream ? gpu.allocate(bytes, static_cast<CUstream>(*stream)) : gpu.allocate(bytes);
   Shape strides = contiguousStrides(sizes);

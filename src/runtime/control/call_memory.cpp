@@ -22,7 +22,7 @@ CallMemory::~CallMemory() {
 }
 
 Tensor CallMemory::allocate(Shape shape, DType dtype) {
-  const int64_t bytes = numel(shape) * elementSize(dtype);
+  const int64_t bytes = bytesOf(shape, dtype);
   if (bytes < kMinKeptBytes || queue_.device.kind != Device::CPU)
     return queue_.allocate(std::move(shape), dtype);
   if (blocks_.empty()) {

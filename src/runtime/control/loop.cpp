@@ -10,8 +10,6 @@
 namespace frit {
 namespace {
 
-int64_t bytesOf(const Shape& shape, DType dtype) { return numel(shape) * elementSize(dtype); }
-
 /// A view with the dtype and quantization of `like`.
 Tensor viewLike(const Tensor& like, void* data, Shape sizes, Shape strides) {
   const Tensor view = Tensor::wrap(data, std::move(sizes), std::move(strides), like.dtype(), like.device());
@@ -132,7 +130,7 @@ class LoopPlan::Run {
 
   Tensor copyOf(const Tensor& dense) const {
     Tensor copy = queue_.allocate(dense.sizes(), dense.dtype());
-    queue_.copy(copy.data(), dense.data(), bytesOf(dense.sizes(), dense.dtype()));
+    queue_.copy(copy.data(), dense.data(), bytesOf(dense));
     return copy;
   }
 
@@ -184,7 +182,7 @@ class LoopPlan::Run {
       const Tensor& piece = outputs[firstPiece() + k];
       joined_[k].accept(piece.sizes(), piece.dtype());
       char* place = joined_[k].extend(piece.sizes()[0]);
-      queue_.copy(place, piece.data(), bytesOf(piece.sizes(), piece.dtype()));
+      queue_.copy(place, piece.data(), bytesOf(piece));
     }
     ++step_;
   }
