@@ -9,44 +9,45 @@ from typing import Any
 
 import numpy as np
 
-Run = Callable[[np.ndarray], np.ndarray]
+Inputs = list[np.ndarray]
+Run = Callable[[Inputs], np.ndarray]
 
 THREADS = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
 SECONDS_PER_TURN = 0.25
 
 
-def open_frit(model: Path, x: np.ndarray, precision: str) -> Run:
+def open_frit(model: Path, x: Inputs, precision: str) -> Run:
     import frit
 
-    fusion = frit.get_or_compile(frit.Graph.load(str(model)), [x], precision=precision)
-    return lambda x: fusion.run([x])[0]
+    fusion = frit.get_or_compile(frit.Graph.load(str(model)), x, precision=precision)
+    return lambda x: fusion.run(x)[0]
 
 
-def open_onnxruntime(model: Path, x: np.ndarray, precision: str) -> Run:
+def open_onnxruntime(model: Path, x: Inputs, precision: str) -> Run:
     """Its precision is that of the file."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
-    return lambda x: session.run(None, {name: x})[0]
+    names = [each.name for each in session.get_inputs()]
+    return lambda x: session.run(None, dict(zip(names, x)))[0]
 
 
-def open_openvino(model: Path, x: np.ndarray, precision: str) -> Run:
+def open_openvino(model: Path, x: Inputs, precision: str) -> Run:
     import openvino
 
     hint = "f32" if precision == "exact" else precision
     settings: dict[str, Any] = {"INFERENCE_PRECISION_HINT": hint, "INFERENCE_NUM_THREADS": THREADS}
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-    return lambda x: request.infer([x], share_inputs=True, share_outputs=True)[0]
+    return lambda x: request.infer(x, share_inputs=True, share_outputs=True)[0]
 
 
 ENGINES = {"frit": open_frit, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
 
 
 def serve(engine: str, model: Path, folder: Path, precision: str) -> None:
-    x, expected = np.load(folder / "x.npy"), np.load(folder / "expected.npy")
+    x, expected = [np.load(file) for file in sorted(folder.glob("x*.npy"))], np.load(folder / "expected.npy")
     __import__(engine)
     start = time.perf_counter()
     run = ENGINES[engine](model, x, precision)
