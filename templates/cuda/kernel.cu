@@ -1,4 +1,4 @@
-//! The frame of every kernel. src/backend/cuda/tuning.h explains items, lanes, teams and steps.
+//! The frame of every kernel. src/backend/cuda/kernels/tuning.h explains items, lanes, teams and steps.
 //! Axis 2 has the position k2. Slot 3 has the pointer p.m3 (or the index p.x3) and along axis 2 the stride p.s3_2.
 namespace frit::FRIT_NAMESPACE {
 

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "backend/cuda/gpu.h"
+#include "backend/cuda/device/gpu.h"
 #include "support/fixtures.h"
 #include "support/kernel_forms.h"
 #include "support/tensors.h"

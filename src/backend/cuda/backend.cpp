@@ -4,10 +4,10 @@
 #include <map>
 #include <unordered_set>
 
-#include "backend/cuda/contraction.h"
-#include "backend/cuda/framework.h"
-#include "backend/cuda/kernel_step.h"
-#include "backend/cuda/order_step.h"
+#include "backend/cuda/device/framework.h"
+#include "backend/cuda/kernels/kernel_step.h"
+#include "backend/cuda/kernels/order_step.h"
+#include "backend/cuda/libraries/contraction.h"
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/lru.h"

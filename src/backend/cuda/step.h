@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/cuda/backend.h"
-#include "backend/cuda/gpu.h"
+#include "backend/cuda/device/gpu.h"
 #include "jit/unit.h"
 
 namespace frit::cuda {

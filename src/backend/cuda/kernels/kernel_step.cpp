@@ -1,9 +1,9 @@
-#include "backend/cuda/kernel_step.h"
+#include "backend/cuda/kernels/kernel_step.h"
 
 #include <algorithm>
 #include <array>
 
-#include "backend/cuda/loops.h"
+#include "backend/cuda/kernels/loops.h"
 #include "base/counters.h"
 #include "base/error.h"
 #include "emit/templates.h"

@@ -1,5 +1,5 @@
 // Nothing here asks the GPU, so the order of a sum is the same on every model.
-#include "backend/cuda/tuning.h"
+#include "backend/cuda/kernels/tuning.h"
 
 #include <algorithm>
 #include <bit>

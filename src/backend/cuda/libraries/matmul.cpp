@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "backend/cuda/contraction.h"
+#include "backend/cuda/libraries/contraction.h"
 #include "base/counters.h"
 
 #if __has_include(<cublasLt.h>)

@@ -1,8 +1,8 @@
-#include "backend/cuda/loops.h"
+#include "backend/cuda/kernels/loops.h"
 
 #include <algorithm>
 
-#include "backend/cuda/body.h"
+#include "backend/cuda/kernels/body.h"
 #include "base/error.h"
 #include "emit/templates.h"
 

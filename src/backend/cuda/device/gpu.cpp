@@ -1,9 +1,9 @@
-#include "backend/cuda/gpu.h"
+#include "backend/cuda/device/gpu.h"
 
 #include <array>
 #include <atomic>
 
-#include "backend/cuda/framework.h"
+#include "backend/cuda/device/framework.h"
 #include "base/error.h"
 #include "base/tensor.h"
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/params.h"
+#include "backend/cuda/kernels/params.h"
 
 #include <algorithm>
 #include <bit>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cuda/backend.h"
-#include "backend/cuda/gpu.h"
+#include "backend/cuda/device/gpu.h"
 
 namespace frit::cuda {
 

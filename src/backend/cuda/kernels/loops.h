@@ -1,8 +1,8 @@
 // Puts a kernel together from the templates: a map, a tiled map, a reduction, a scan or a scatter.
 #pragma once
 
-#include "backend/cuda/params.h"
-#include "backend/cuda/tuning.h"
+#include "backend/cuda/kernels/params.h"
+#include "backend/cuda/kernels/tuning.h"
 
 namespace frit::cuda {
 

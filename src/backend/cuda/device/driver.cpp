@@ -1,4 +1,4 @@
-#include "backend/cuda/driver.h"
+#include "backend/cuda/device/driver.h"
 
 #include "base/error.h"
 

@@ -1,6 +1,6 @@
 // Normalising has forgotten which axis is which. So this tries each assignment of roles to axes, and accepts
 // one only if it predicts every stride, offset and guard of the kernel.
-#include "backend/cuda/convolution_shape.h"
+#include "backend/cuda/libraries/convolution_shape.h"
 
 #include <algorithm>
 #include <span>

@@ -1,8 +1,8 @@
 // Dense convolutions through cuDNN.
 #include <algorithm>
 
-#include "backend/cuda/contraction.h"
-#include "backend/cuda/convolution_shape.h"
+#include "backend/cuda/libraries/contraction.h"
+#include "backend/cuda/libraries/convolution_shape.h"
 #include "base/counters.h"
 
 #if __has_include(<cudnn.h>)

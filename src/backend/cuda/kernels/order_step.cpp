@@ -1,12 +1,12 @@
-#include "backend/cuda/order_step.h"
+#include "backend/cuda/kernels/order_step.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 
-#include "backend/cuda/body.h"
-#include "backend/cuda/contraction.h"
-#include "backend/cuda/loops.h"
+#include "backend/cuda/kernels/body.h"
+#include "backend/cuda/kernels/loops.h"
+#include "backend/cuda/libraries/contraction.h"
 #include "base/counters.h"
 #include "emit/templates.h"
 

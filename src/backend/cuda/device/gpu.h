@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backend/cuda/driver.h"
+#include "backend/cuda/device/driver.h"
 
 namespace frit::cuda {
 

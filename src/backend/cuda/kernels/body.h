@@ -2,8 +2,8 @@
 // stored.
 #pragma once
 
-#include "backend/cuda/params.h"
-#include "backend/cuda/tuning.h"
+#include "backend/cuda/kernels/params.h"
+#include "backend/cuda/kernels/tuning.h"
 #include "emit/printer.h"
 
 namespace frit::cuda {

@@ -1,8 +1,8 @@
-#include "backend/cuda/contraction.h"
+#include "backend/cuda/libraries/contraction.h"
 
 #include <algorithm>
 
-#include "backend/cuda/kernel_step.h"
+#include "backend/cuda/kernels/kernel_step.h"
 #include "contraction/convolution.h"
 #include "fuse/normalize.h"
 

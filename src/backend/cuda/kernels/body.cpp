@@ -1,4 +1,4 @@
-#include "backend/cuda/body.h"
+#include "backend/cuda/kernels/body.h"
 
 #include <algorithm>
 

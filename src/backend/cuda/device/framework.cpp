@@ -1,4 +1,4 @@
-#include "backend/cuda/framework.h"
+#include "backend/cuda/device/framework.h"
 
 #include <utility>
 
