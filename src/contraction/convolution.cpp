@@ -101,6 +101,19 @@ std::array<SideAxes, 2> takeSides(const Product& product, const AxisList& taps, 
   return {other, last};
 }
 
+/// Empty unless sides with these axes explain all of the image's guards.
+std::optional<Convolution> withSides(Product product, SideAxes downAxes, SideAxes acrossAxes, AxisList images,
+                                     AxisList channels) {
+  std::vector<Form> guards = product.factors[1].guards;
+  const Side down = readSide(product, downAxes.first, downAxes.second, guards);
+  const Side across = readSide(product, acrossAxes.first, acrossAxes.second, guards);
+  const auto isOdd = [](const Side& side) { return side.stride < 0 || side.end <= side.begin; };
+  if (!guards.empty() || isOdd(down) || isOdd(across) || (down.resultAxis < 0 && across.resultAxis < 0))
+    return {};
+  const bool isDepthwise = product.factors[0].axes.empty();
+  return Convolution{std::move(product), down, across, std::move(images), std::move(channels), isDepthwise};
+}
+
 }  // namespace
 
 std::optional<Convolution> asConvolution(Product product) {
@@ -116,17 +129,31 @@ std::optional<Convolution> asConvolution(Product product) {
     channels = {std::ranges::max(taps, {}, [&](int axis) { return product.extents[axis]; })};
     std::erase(taps, channels[0]);
   }
-  const auto [downAxes, acrossAxes] = takeSides(product, taps, images);
-  std::vector<Form> guards = image.guards;
-  const Side down = readSide(product, downAxes.first, downAxes.second, guards);
-  const Side across = readSide(product, acrossAxes.first, acrossAxes.second, guards);
-  const auto isOdd = [](const Side& side) { return side.stride < 0 || side.end <= side.begin; };
-  if (!guards.empty() || isOdd(down) || isOdd(across) || (down.resultAxis < 0 && across.resultAxis < 0))
-    return {};
+  const auto [down, across] = takeSides(product, taps, images);
   // Where all planes share one filter, any of them can lie side by side. Taps that do not slide are the
   // channels of a dense convolution.
-  if (channels.empty() && (down.tapAxis < 0 || down.resultAxis >= 0)) std::swap(channels, images);
-  return Convolution{std::move(product), down, across, std::move(images), std::move(channels), isDepthwise};
+  if (channels.empty() && (down.second < 0 || down.first >= 0)) std::swap(channels, images);
+  return withSides(std::move(product), down, across, std::move(images), std::move(channels));
+}
+
+std::vector<Convolution> denseReadings(const Product& product) {
+  // Each list has an axis, or -1, for the images or channels, for the side down, and for the side across.
+  AxisList results = product.factors[1].axes, taps = product.depth;
+  if (results.size() > 3 || taps.size() > 3 || !product.factors[0].guards.empty()) return {};
+  for (AxisList* axes : {&results, &taps}) {
+    axes->resize(3, -1);
+    std::ranges::sort(*axes);
+  }
+  const auto only = [](int axis) { return axis < 0 ? AxisList{} : AxisList{axis}; };
+  std::vector<Convolution> readings;
+  do {
+    do {
+      if (auto reading = withSides(product, {results[1], taps[1]}, {results[2], taps[2]}, only(results[0]),
+                                   only(taps[0])))
+        readings.push_back(std::move(*reading));
+    } while (std::ranges::next_permutation(taps).found);
+  } while (std::ranges::next_permutation(results).found);
+  return readings;
 }
 
 bool hasWindows(const Product& product) {

@@ -35,6 +35,9 @@ struct Convolution {
 };
 
 std::optional<Convolution> asConvolution(Product product);
+/// Normalising has forgotten which axis is which, and asConvolution guesses. These are all the readings of a
+/// product whose first factor is the filter, for a caller that can tell the right one by its layout.
+std::vector<Convolution> denseReadings(const Product& product);
 
 /// Whether some factor is read through windows: it has padding, or several axes of depth.
 bool hasWindows(const Product& product);

@@ -172,6 +172,40 @@ TEST_CASE("dense convolutions go to cuDNN") {
         convolutionCalls(wholeNumbers(image.sizes(), dtype), wholeNumbers(filter.sizes(), dtype), {}).first ==
         1);
 }
+
+TEST_CASE("cuDNN is given windows whose axes are missing, or easy to mistake for one another") {
+  const auto calls = [](const Shape& image, const Shape& filter, const Window& window) {
+    return convolutionCalls(wholeNumbers(image), wholeNumbers(filter), window).first;
+  };
+  CHECK(calls({1, 3, 12, 13}, {6, 3, 7, 7}, {{2, 2}, {3, 3}}) == 1);  // more taps than channels
+  CHECK(calls({2, 1, 9, 11}, {8, 1, 3, 3}, {.padding = {1, 1}}) == 1);
+  CHECK(calls({2, 4, 9, 11}, {6, 4, 1, 3}, {.padding = {0, 1}}) == 1);
+  CHECK(calls({1, 4, 9, 11}, {6, 4, 3, 1}, {{1, 2}, {1, 0}}) == 1);
+  CHECK(calls({2, 4, 9, 3}, {6, 4, 3, 2}, {{1, 1}, {1, 0}, {1, 2}}) == 1);  // one result across
+  CHECK(calls({1, 4, 9, 11}, {6, 4, 3, 3}, {{2, 2}, {2, 4}, {2, 4}}) == 1);
+  CHECK(calls({1, 4, 14, 14}, {6, 4, 3, 3}, {{1, 1}, {12, 12}, {12, 12}}) == 1);
+  CHECK(calls({3, 4, 20}, {6, 2, 3}, {{1}, {1}, {2}, 2}) == 1);
+}
+
+TEST_CASE("cuDNN's convolutions are right for any window") {
+  const CounterDelta called("cuda::cudnn");
+  constexpr int kRounds = 16;
+  std::minstd_rand random(1);
+  const auto pick = [&](int least, int most) {
+    return least + static_cast<int>(random() / 64 % (most - least + 1));
+  };
+  for (int round = 0; round < kRounds; ++round) {
+    const Window window{
+        {pick(1, 3), pick(1, 3)}, {pick(0, 2), pick(0, 2)}, {pick(1, 2), pick(1, 2)}, pick(1, 2)};
+    const int64_t depth = pick(2, 4);
+    const std::vector order = pick(0, 1) == 0 ? std::vector{0, 1, 2, 3} : std::vector{0, 2, 3, 1};
+    INFO("round ", round);
+    convolutionCalls(
+        laidOut(wholeNumbers({pick(1, 2), depth * window.groups, pick(5, 8), pick(5, 8)}), order),
+        laidOut(wholeNumbers({6, depth, pick(1, 3), pick(1, 3)}), order), window);
+  }
+  CHECK(called() >= kRounds / 2);
+}
 #endif
 
 #if __has_include(<cublasLt.h>) && __has_include(<cudnn.h>)
