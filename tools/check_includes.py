@@ -39,6 +39,8 @@ ALLOWED: dict[str, set[str]] = {
     "onnx": {"graph"},
     "load": {"graph", "io", "onnx"},
 }
+# Each folder of the CUDA back end may include those before it.
+CUDA_LAYERS = ("device", "kernels", "libraries")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
 
 
@@ -65,6 +67,10 @@ def objection(source: Path, bracket: str, header: str) -> str | None:
         return f"{folder} may not include {target}"
     if folder == "backend" and {source.parts[2], *Path(header).parts[1:2]} == {"cpu", "cuda"}:
         return "the CPU and CUDA back ends never include each other"
+    for position, layer in enumerate(CUDA_LAYERS):
+        above = tuple(f"backend/cuda/{later}/" for later in CUDA_LAYERS[position + 1 :])
+        if source.is_relative_to(f"src/backend/cuda/{layer}") and header.startswith(above):
+            return f"cuda/{layer} may not include the folders that build on it"
     return None
 
 

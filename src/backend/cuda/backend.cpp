@@ -5,8 +5,7 @@
 #include <unordered_set>
 
 #include "backend/cuda/device/framework.h"
-#include "backend/cuda/kernels/kernel_step.h"
-#include "backend/cuda/kernels/order_step.h"
+#include "backend/cuda/kernels/steps.h"
 #include "backend/cuda/libraries/contraction.h"
 #include "base/counters.h"
 #include "base/error.h"

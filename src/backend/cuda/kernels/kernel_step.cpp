@@ -1,12 +1,12 @@
-#include "backend/cuda/kernels/kernel_step.h"
-
 #include <algorithm>
 #include <array>
 
 #include "backend/cuda/kernels/loops.h"
+#include "backend/cuda/kernels/steps.h"
 #include "base/counters.h"
 #include "base/error.h"
 #include "emit/templates.h"
+#include "fuse/normalize.h"
 
 namespace frit::cuda {
 namespace {
@@ -85,6 +85,37 @@ class KernelStep : public Step {
 
 void addKernelStep(const FusedKernel& kernel, StepContext& context) {
   context.steps.push_back(std::make_unique<KernelStep>(kernel, context));
+}
+
+void addCopyStep(const Factor& from, const Factor& to, const Shape& extents, StepContext& context) {
+  FusedKernel copy;
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    if (to.form.strides[axis] != 0) copy.extents.push_back(extents[axis]);
+  }
+  copy.parallelAxes = copy.extents.size();
+  const auto slotFor = [&](const Form& form) {
+    Form& kept = copy.forms.emplace_back(Form{form.buffer, form.offset});
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      if (to.form.strides[axis] != 0) kept.strides.push_back(form.strides[axis]);
+    }
+    return static_cast<int>(copy.forms.size()) - 1;
+  };
+  const auto add = [&](Op op, DType dtype, std::array<ValueNumber, 3> operands, int slot = -1) {
+    copy.code.push_back({.op = op, .dtype = dtype, .operands = operands, .slot = slot});
+    return static_cast<ValueNumber>(copy.code.size()) - 1;
+  };
+  ValueNumber inside = -1;
+  for (const Form& guard : from.guards) {
+    const ValueNumber index = add(Op::Index, DType::Int64, {-1, -1, -1}, slotFor(guard));
+    const ValueNumber zero = add(Op::Constant, DType::Int64, {-1, -1, -1});
+    const ValueNumber holds = add(Op::Lt, DType::Bool, {index, zero, -1});
+    inside = inside < 0 ? holds : add(Op::And, DType::Bool, {inside, holds, -1});
+  }
+  ValueNumber value = add(Op::Load, from.dtype, {-1, inside, -1}, slotFor(from.form));
+  if (to.dtype != from.dtype) value = add(Op::Cast, to.dtype, {value, -1, -1});
+  add(Op::Store, to.dtype, {-1, -1, value}, slotFor(to.form));
+  normalize(copy);
+  addKernelStep(copy, context);
 }
 
 }  // namespace frit::cuda

@@ -1,12 +1,10 @@
-#include "backend/cuda/kernels/order_step.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 
 #include "backend/cuda/kernels/body.h"
 #include "backend/cuda/kernels/loops.h"
-#include "backend/cuda/libraries/contraction.h"
+#include "backend/cuda/kernels/steps.h"
 #include "base/counters.h"
 #include "emit/templates.h"
 

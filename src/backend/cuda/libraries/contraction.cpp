@@ -1,10 +1,6 @@
 #include "backend/cuda/libraries/contraction.h"
 
-#include <algorithm>
-
-#include "backend/cuda/kernels/kernel_step.h"
 #include "contraction/convolution.h"
-#include "fuse/normalize.h"
 
 namespace frit::cuda {
 namespace {
@@ -32,37 +28,6 @@ Form placeSums(const Product& product, const Shape& strides, StepContext& contex
     if (output.strides == strides && context.alignmentOf(output, store.dtype) == 16) return output;
   }
   return {context.addScratch(epilogue.parallelSize() * elementSize(product.dtype)), 0, strides};
-}
-
-void addCopyStep(const Factor& from, const Factor& to, const Shape& extents, StepContext& context) {
-  FusedKernel copy;
-  for (size_t axis = 0; axis < extents.size(); ++axis) {
-    if (to.form.strides[axis] != 0) copy.extents.push_back(extents[axis]);
-  }
-  copy.parallelAxes = copy.extents.size();
-  const auto slotFor = [&](const Form& form) {
-    Form& kept = copy.forms.emplace_back(Form{form.buffer, form.offset});
-    for (size_t axis = 0; axis < extents.size(); ++axis) {
-      if (to.form.strides[axis] != 0) kept.strides.push_back(form.strides[axis]);
-    }
-    return static_cast<int>(copy.forms.size()) - 1;
-  };
-  const auto add = [&](Op op, DType dtype, std::array<ValueNumber, 3> operands, int slot = -1) {
-    copy.code.push_back({.op = op, .dtype = dtype, .operands = operands, .slot = slot});
-    return static_cast<ValueNumber>(copy.code.size()) - 1;
-  };
-  ValueNumber inside = -1;
-  for (const Form& guard : from.guards) {
-    const ValueNumber index = add(Op::Index, DType::Int64, {-1, -1, -1}, slotFor(guard));
-    const ValueNumber zero = add(Op::Constant, DType::Int64, {-1, -1, -1});
-    const ValueNumber holds = add(Op::Lt, DType::Bool, {index, zero, -1});
-    inside = inside < 0 ? holds : add(Op::And, DType::Bool, {inside, holds, -1});
-  }
-  ValueNumber value = add(Op::Load, from.dtype, {-1, inside, -1}, slotFor(from.form));
-  if (to.dtype != from.dtype) value = add(Op::Cast, to.dtype, {value, -1, -1});
-  add(Op::Store, to.dtype, {-1, -1, value}, slotFor(to.form));
-  normalize(copy);
-  addKernelStep(copy, context);
 }
 
 bool addLibrarySteps(const FusedKernel& kernel, StepContext& context) {

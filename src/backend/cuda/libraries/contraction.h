@@ -3,9 +3,8 @@
 
 #include <optional>
 
-#include "backend/cuda/step.h"
+#include "backend/cuda/kernels/steps.h"
 #include "base/error.h"
-#include "contraction/product.h"
 
 namespace frit::cuda {
 
@@ -15,9 +14,6 @@ bool addLibrarySteps(const FusedKernel& kernel, StepContext& context);
 /// Where a library should write the sums with these strides along the parallel axes: into the kernel's own
 /// output if there is no epilogue and the strides agree, and otherwise into scratch memory.
 Form placeSums(const Product& product, const Shape& strides, StepContext& context);
-
-/// Copies a factor into the scratch memory of `to`, with zeros where its guards fail. Both span `extents`.
-void addCopyStep(const Factor& from, const Factor& to, const Shape& extents, StepContext& context);
 
 // Each adds the steps that compute the sums and returns their place, or declines. A factor that is no matrix
 // is first copied into one; only if `mayUnfold` may that repeat elements, as the windows of an image do.
