@@ -15,6 +15,19 @@ FRIT_INLINE char* rowOf(const EncodedRows& rows, u64 row) {
   return rows.tiles + row / kUnitRows * rows.units * kTileBytes + row % kUnitRows * kUnitWords * 4;
 }
 
+/// How far from its `line` to prefetch one of some bands that are streamed side by side. Near its end, a band
+/// looks into the one that takes its place.
+FRIT_INLINE i64 streamedAhead(i64 line, i64 bandBytes, int bands) {
+  constexpr i64 kAheadBytes = 2048;  // What memory delivers in its own latency, and some more.
+  return kAheadBytes + (line * kVectorBytes + kAheadBytes < bandBytes ? 0 : (bands - 1) * bandBytes);
+}
+
+/// Fills each word with one of its bytes.
+template <int Byte, int... I>
+FRIT_INLINE Bytes spreadByte(Bytes x, Sequence<int, I...>) {
+  return __builtin_shufflevector(x, x, (I / 4 * 4 + Byte)...);
+}
+
 /// Turns the nibbles of half a unit into bytes.
 struct NibbleDecoder {
   using Halves = Unsigned<Dots::Halves>;
@@ -24,17 +37,12 @@ struct NibbleDecoder {
     const auto own = Unsigned<Words>(header) >> 16 * half;
     const auto low = own & 0xff;
     factor = Halves(low | low << 16);
-    offset = spreadSecond(Bytes(own), Indices<kVectorBytes>{});
+    offset = spreadByte<1>(Bytes(own), Indices<kVectorBytes>{});
   }
 
   /// A nibble times its factor fits a byte, so one multiplication serves two.
   FRIT_INLINE Words operator()(Words nibbles, int upper) const {
     return Words(Bytes((Halves(nibbles) >> 4 * upper & 0x0f0f) * factor) + offset);
-  }
-
-  template <int... I>
-  FRIT_INLINE static Bytes spreadSecond(Bytes x, Sequence<int, I...>) {
-    return __builtin_shufflevector(x, x, (I / 4 * 4 + 1)...);
   }
 
   Halves factor;
