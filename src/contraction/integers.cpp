@@ -81,7 +81,91 @@ std::optional<std::pair<DType, ValueNumber>> centringOf(Computed value, const Ax
   return std::pair{*byte, value->operands[1]};
 }
 
+/// The least and the greatest of the integers that a value may be.
+struct IntegerRange {
+  double low, high;
+
+  bool isWithin(double least, double most) const { return low >= least && high <= most; }
+};
+
+constexpr double kLargestByte = 255, kLargestNibble = 15;
+constexpr int64_t kBlockSteps = 32;
+
+std::optional<IntegerRange> rangeOfType(DType dtype) {
+  if (dtype != DType::Int8 && dtype != DType::UInt8) return {};
+  return IntegerRange{static_cast<double>(lowest(dtype).integer()),
+                      static_cast<double>(highest(dtype).integer())};
+}
+
+/// Empty unless the value is an integer that every type of float holds, as those that bytes are unpacked to
+/// are.
+std::optional<IntegerRange> rangeOf(Computed value) {
+  const auto checked = [&](IntegerRange range) {
+    const IntegerRange fitting =
+        rangeOfType(value->dtype).value_or(IntegerRange{-kLargestByte, kLargestByte});
+    const bool fits = value->dtype != DType::Bool && range.isWithin(fitting.low, fitting.high);
+    return fits ? range : rangeOfType(value->dtype);
+  };
+  if (value->op == Op::Constant || value->op == Op::Parameter) {
+    const Scalar number = value->op == Op::Constant ? value->literal : value.kernel->parameters[value->slot];
+    const double real = isFloating(value->dtype) ? number.real() : static_cast<double>(number.integer());
+    return real == std::floor(real) ? checked({real, real}) : std::nullopt;
+  }
+  const bool isBinary = value->op == Op::And || value->op == Op::Xor || value->op == Op::Sub;
+  const std::optional<IntegerRange> first =
+      isBinary || value->op == Op::Cast ? rangeOf(value.operand(0)) : std::nullopt;
+  const std::optional<IntegerRange> second = isBinary ? rangeOf(value.operand(1)) : std::nullopt;
+  const auto isNibble = [](std::optional<IntegerRange> range) {
+    return range && range->isWithin(0, kLargestNibble);
+  };
+  if (value->op == Op::Cast && first) return checked(*first);
+  if (value->op == Op::Sub && first && second)
+    return checked({first->low - second->high, first->high - second->low});
+  if (value->op == Op::And ? isNibble(first) || isNibble(second) : isNibble(first) && isNibble(second))
+    return checked({0, kLargestNibble});
+  return rangeOfType(value->dtype);
+}
+
+/// For how many steps of the depth in a row the value stays the same.
+int64_t steadySteps(Computed value, const Product& product) {
+  int64_t steps = 1;
+  for (auto axis = product.depth.rbegin(); axis != product.depth.rend() && !value.movesAlong({*axis}); ++axis)
+    steps *= product.extents[*axis];
+  return steps;
+}
+
+bool holdsNibbleBlocks(Computed value, const Product& product) {
+  const bool hasZeros = value->op == Op::Sub && steadySteps(value.operand(1), product) % kBlockSteps == 0;
+  const std::optional<IntegerRange> range = rangeOf(value),
+                                    codes = hasZeros ? rangeOf(value.operand(0)) : range;
+  return range && codes && range->isWithin(-kLargestNibble, kLargestNibble) &&
+         codes->high - codes->low <= kLargestNibble;
+}
+
+/// The factor whose prologue stores another of its values, or 1.
+Factor storing(Factor factor, std::optional<Computed> value) {
+  Kernel& code = factor.prologue.value().code;
+  if (!value)
+    code.insert(code.end() - 1, {.op = Op::Constant, .dtype = DType::Float32, .literal = Scalar::ofReal(1)});
+  code.back().operands[2] = value ? value->number : static_cast<ValueNumber>(code.size()) - 2;
+  return factor;
+}
+
 }  // namespace
+
+std::optional<ScaledIntegers> asScaledIntegers(const Product& product, const Factor& factor) {
+  if (!factor.prologue) return {};
+  const Computed value{&*factor.prologue, factor.prologue->code.back().operands[2]};
+  const bool isScaled = value->op == Op::Mul;
+  const int side = isScaled && !rangeOf(value.operand(0)) ? 1 : 0;
+  const Computed integers = isScaled ? value.operand(side) : value;
+  const std::optional<Computed> scales = isScaled ? std::optional(value.operand(1 - side)) : std::nullopt;
+  const int64_t depth = product.count(product.depth), steady = scales ? steadySteps(*scales, product) : depth;
+  const std::optional<IntegerRange> range = rangeOf(integers);
+  const bool areNibbles = steady % kBlockSteps == 0 && holdsNibbleBlocks(integers, product);
+  if (!areNibbles && !(steady == depth && range && range->isWithin(INT8_MIN, INT8_MAX))) return {};
+  return ScaledIntegers{storing(factor, integers), storing(factor, scales), areNibbles};
+}
 
 bool holdsCentredBytes(const Product& product, const Factor& factor, const Schedule& schedule) {
   if (factor.prologue)

@@ -9,4 +9,13 @@ namespace frit {
 /// whole depth. Along the depth, they and 0 then lie within 255 of each other.
 bool holdsCentredBytes(const Product& product, const Factor& factor, const Schedule& schedule);
 
+/// A factor as small integers times scales. Either they are signed bytes with one scale for the whole depth,
+/// or each 32 steps have one scale and pick from 16 integers in a row, between -15 and 15.
+struct ScaledIntegers {
+  Factor integers, scales;
+  bool areNibbles = false;
+};
+
+std::optional<ScaledIntegers> asScaledIntegers(const Product& product, const Factor& factor);
+
 }  // namespace frit

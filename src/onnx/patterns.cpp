@@ -64,6 +64,8 @@ std::vector<Pattern> makePatterns() {
       "Dequantize(a, aScale, aZero, aAxis, 0, None), Dequantize(b, bScale, bZero, bAxis, 0, None)";
   const std::string bytes = "a, aScale, aZero, aAxis, b, bScale, bZero, bAxis";
   add("Conv(" + reals + ", bias, window, groups)", "ConvDequantized(" + bytes + ", bias, window, groups)");
+  const std::string options = ", c, alpha, beta, transposeA, transposeB)";
+  add("Gemm(" + reals + options, "GemmDequantized(" + bytes + options);
   add("matmul(" + reals + ")", "MatMulDequantized(" + bytes + ")");
 
   // PyTorch's exporters scale both the query and the key, and may turn the NaNs of a hidden row into zeros.

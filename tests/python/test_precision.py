@@ -89,7 +89,7 @@ def test_weights_that_agree_across_a_vocabulary_survive_a_huge_value(precision):
 
 
 def onnx_model(text, **weights):
-    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + text)
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>' + text)
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(value, name) for name, value in weights.items()
     )
@@ -130,6 +130,83 @@ def test_a_convolution_between_dequantizations_multiplies_integers(tmp_path):
     )
     assert error_of(result, expected) < 1e-7
     assert "gemm, integers" in text
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_a_gemm_between_dequantizations_multiplies_integers(transposed, tmp_path):
+    random = np.random.default_rng(0)
+    x, weight = random.integers(0, 256, (3, 400), np.uint8), random.integers(-128, 128, (400, 48), np.int8)
+    scale, bias = random.random(48, np.float32), random.random(48, np.float32) * 1000
+    text = f"""g (uint8[M, K] x) => (float[N, 48] y) {{
+        rows = DequantizeLinear(x, x_scale, x_zero)
+        columns = DequantizeLinear<axis={1 - transposed}>(weight, scale)
+        y = Gemm<alpha=2.0, beta=3.0, transA={transposed}, transB={transposed}>(rows, columns, bias) }}"""
+    left, right = (x.T.copy(), weight.T) if transposed else (x, weight)
+    constants = {"x_scale": np.float32(0.25), "x_zero": np.uint8(100)}
+    onnx.save(onnx_model(text, weight=right, scale=scale, bias=bias, **constants), tmp_path / "m.onnx")
+    result, text = run(frit.Graph.load(tmp_path / "m.onnx"), "exact", left)
+    assert error_of(result, torch.tensor((x - 100.0) / 2 @ weight * scale + 3.0 * bias)) < 2e-7
+    assert "gemm, integers" in text
+
+
+def check_kept_weights(model, weight, method, folder):
+    """Rows stay as accurate as the precision asks, and the weights lose nothing."""
+    onnx.save(model, folder / "m.onnx")
+    graph = frit.Graph.load(folder / "m.onnx")
+    steps = len(weight) ** 0.5  # Each element is rounded to so many bits of the row's largest.
+    for precision, bound in {"exact": steps / 2**24, "bf16": steps / 2**16, "int8": BOUNDS["int8"]}.items():
+        for rows in (1, 2, 5, 70):
+            x = torch.randn(rows, len(weight))
+            x[::4, 3] = 100
+            result, text = run(graph, precision, x)
+            if rows <= 5 or precision == "int8":  # where every processor has a narrow core
+                assert method in text
+            if method in text or precision == "exact":
+                assert error_of(result, x.double() @ torch.tensor(weight)) < bound, (precision, rows)
+
+
+def pack_nibbles(codes):
+    return (codes[..., ::2] | codes[..., 1::2] << 4).astype(np.uint8)
+
+
+@pytest.mark.parametrize(("depth", "block", "has_zeros"), [(160, 32, False), (512, 64, True)])
+def test_blocks_of_nibbles_keep_their_integers(depth, block, has_zeros, tmp_path):
+    random, shape = np.random.default_rng(0), (300, depth // block, 1)
+    codes, scales = random.integers(0, 16, (*shape[:2], block)), random.standard_normal(shape, np.float32)
+    zeros = random.integers(0, 16, shape) if has_zeros else np.full(shape, 8)
+    codes[0], codes[1] = 0, 15
+    tensors = {"codes": pack_nibbles(codes), "scales": scales.ravel()}
+    if has_zeros:
+        zeros[0], zeros[1] = 15, 0
+        tensors["zeros"] = pack_nibbles(zeros.ravel())
+    text = f"""g (float[M, {depth}] x) => (float[M, 300] y) {{
+        y = com.microsoft.MatMulNBits<K={depth}, N=300, block_size={block}>(x, {", ".join(tensors)}) }}"""
+    weight = ((codes - zeros) * scales).reshape(300, depth).T
+    check_kept_weights(onnx_model(text, **tensors), weight, "gemm, int4 blocks", tmp_path)
+
+
+def test_bytes_beside_floats_keep_their_integers(tmp_path):
+    random = np.random.default_rng(0)
+    codes, scales = random.integers(-128, 128, (200, 90), np.int8), random.random(90, np.float32)
+    codes[:, 0] //= 50
+    text = """g (float[M, 200] x) => (float[M, 90] y) {
+        weight = DequantizeLinear(codes, scales)
+        y = MatMul(x, weight) }"""
+    model = onnx_model(text, codes=codes, scales=scales)
+    check_kept_weights(model, codes * scales.astype(float), "gemm, int8", tmp_path)
+
+
+@pytest.mark.parametrize(("bits", "block"), [(4, 16), (8, 32)])
+def test_blocks_that_no_core_holds_multiply_floats(bits, block, tmp_path):
+    random, shape = np.random.default_rng(0), (300, 128 // block)
+    codes, scales = random.integers(0, 2**bits, (*shape, block)), random.random((*shape, 1), np.float32)
+    text = f"""g (float[M, 128] x) => (float[M, 300] y) {{
+        y = com.microsoft.MatMulNBits<K=128, N=300, bits={bits}, block_size={block}>(x, codes, scales) }}"""
+    packed = pack_nibbles(codes) if bits == 4 else codes.astype(np.uint8)
+    onnx.save(onnx_model(text, codes=packed, scales=scales.ravel()), tmp_path / "m.onnx")
+    x, weight = torch.randn(3, 128), ((codes - 2 ** (bits - 1)) * scales).reshape(300, 128)
+    result, text = run(frit.Graph.load(tmp_path / "m.onnx"), "exact", x)
+    assert "gemm, int" not in text and error_of(result, x.double() @ torch.tensor(weight).T) < 4e-7
 
 
 def test_precision_is_part_of_the_cache_key_and_leaves_exact_alone():

@@ -155,6 +155,19 @@ Array multiplyDequantized(const Array& a, const Array& aScale, const MaybeArray&
   return multiplyCentred(a, b, aZero, bZero) * (bScale.reshape({-1}) * aScale.reshape({}));
 }
 
+Array gemmDequantized(const Array& a, const Array& aScale, const MaybeArray& aZero, int64_t aAxis,
+                      const Array& b, const Array& bScale, const MaybeArray& bZero, int64_t bAxis,
+                      const MaybeArray& c, double alpha, double beta, bool transposeA, bool transposeB) {
+  const Quantized left{a, aScale, aZero, aAxis}, right{b, bScale, bZero, bAxis};
+  if (a.rank() != 2 || b.rank() != 2 || !left.factorsOut({}) || !right.factorsOut(transposeB ? 0 : 1))
+    return left.real()("onnx::Gemm", right.real(), c, alpha, beta, transposeA, transposeB);
+  const Array product = multiplyDequantized(transposeA ? a("t") : a, aScale * alpha, aZero, 0,
+                                            transposeB ? b("t") : b, bScale, bZero, 1);
+  if (!c || beta == 0) return product;
+  requireBroadcast(c, product.shape());
+  return product + c * beta;
+}
+
 /// Integer sums as reals, or in the result's quantization if it has one. A vector of `bias` or `rightScale`
 /// lies along `axis`, and one of `leftScale` along the rows.
 Array requantize(Array sums, const MaybeArray& bias, const Array& leftScale, const Array& rightScale,
@@ -261,6 +274,7 @@ void defineQuantization(Registrar& registrar) {
   define(registrar, "DynamicMatMul", multiplyDynamically);
   define(registrar, "DynamicQuantize", quantizeDynamically);
   define(registrar, "GatherBlockQuantized", gatherBlocks);
+  define(registrar, "GemmDequantized", gemmDequantized);
   define(registrar, "MatMulCentred", multiplyCentred);
   define(registrar, "MatMulDequantized", multiplyDequantized);
   define(registrar, "MatMulInteger", multiplyIntegers);

@@ -4,7 +4,7 @@ using namespace frit;
 using namespace frit::bands;
 
 constexpr Encoding E = Encoding::${encoding};
-constexpr int kSteps = stepsOfUnit(E);
+constexpr int kSteps = stepsOfUnit(E), kGroup = kSteps / 2;
 /// Adding this leaves a small number, rounded, in a float's lowest bits.
 constexpr f32 kRounder = 0x1.8p23f;
 /// Smaller numbers count as zero, since their scales would have no reciprocal.
@@ -69,7 +69,7 @@ FRIT_INLINE f32 levelRow(const f32* from, const f32* levels, i64 steps, f32* to)
   return sumOf(shared);
 }
 
-FRIT_INLINE void quantizeRow(const f32* from, i64 depth, i64 ahead, f32 shared, i64 row, EncodedRows& to) {
+FRIT_INLINE void quantizeRow(const f32* from, i64 depth, i64 ahead, f32 shared, i64 row, i64 remainders, EncodedRows& to) {
   const i64 steps = to.units * kSteps;
   V lows{}, highs{}, moments[2] = {};  // sums of integers, and else of squares
 #pragma GCC unroll 1
@@ -79,22 +79,29 @@ FRIT_INLINE void quantizeRow(const f32* from, i64 depth, i64 ahead, f32 shared, 
     moments[0] = E == Encoding::Integers ? moments[0] + x : fma(x, x, moments[0]);
     moments[1] = E == Encoding::Integers ? moments[1] + y : fma(y, y, moments[1]);
   }
+  if constexpr (E == Encoding::Blocks) highs = atLeast(highs, -lows), lows = -highs;
   const f32 low = reduceLanes(lows, [](V a, V b) { return atMost(a, b); });
   const f32 range = reduceLanes(highs, [](V a, V b) { return atLeast(a, b); }) - low;
   const f32 moment = sumOf(moments[0] + moments[1]);
   // With 254 steps, the zero point can be rounded up.
   const f32 inverse = E == Encoding::Integers ? 1 : range > kTiny ? 254 / range : 0;
-  const f32 zero = ceil(splat<V>(-low * inverse))[0];
+  const f32 zero = E == Encoding::Blocks ? kMiddleByte : ceil(splat<V>(-low * inverse))[0];
   const bool isFinite = moment == moment && range - range == 0;
   const f32 scale = isFinite ? range / 254 : __builtin_nanf("");
   to.scales[row] = {scale, isFinite ? int(zero) : 0, E == Encoding::Integers ? int(moment) : 0, int(row), shared};
   const auto code = [&](V x) { return fma(x, splat<V>(inverse), splat<V>(zero + kRounder)); };
   storeCodes(from, steps, ahead, rowOf(to, row), code);
-  if (E == Encoding::Integers || !isFinite || !(range * range * depth > kMaxCrest * kMaxCrest * moment)) return;
-  to.scales[to.count] = {scale / 254, 128, 0, int(row)};
+  if (E == Encoding::Integers || !isFinite) return;
+  if (remainders == 0 && !(range * range * depth > kMaxCrest * kMaxCrest * moment)) return;
+  const auto firstRest = [&](V x) { return fma(x, splat<V>(inverse), (zero + kRounder) - code(x)); };
+  const auto restCode = [](V rest) { return fma(rest, splat<V>(254), splat<V>(kMiddleByte + kRounder)); };
+  to.scales[to.count] = {scale / 254, kMiddleByte, 0, int(row)};
+  storeCodes(from, steps, 0, rowOf(to, to.count++), [&](V x) { return restCode(firstRest(x)); });
+  if (remainders < 2) return;
+  to.scales[to.count] = {scale / (254 * 254), kMiddleByte, 0, int(row)};
   storeCodes(from, steps, 0, rowOf(to, to.count++), [&](V x) {
-    const V rest = fma(x, splat<V>(inverse), (zero + kRounder) - code(x));
-    return fma(rest, splat<V>(254), splat<V>(128 + kRounder));
+    const V rest = firstRest(x);
+    return restCode(fma(rest, splat<V>(254), (kMiddleByte + kRounder) - restCode(rest)));
   });
 }
 
@@ -113,7 +120,7 @@ FRIT_INLINE void encodeRows(const RowEncoding& work) {
     const f32 shared = work.levels ? levelRow(from, work.levels, work.to->units * kSteps, work.room) : 0;
     if (work.levels) from = work.room;
     if constexpr (E == Encoding::Pairs) roundUnits(from, b.depth, from == work.room ? 0 : ahead, to);
-    if constexpr (E != Encoding::Pairs) quantizeRow(from, b.depth, from == work.room ? 0 : ahead, shared, work.first + row, *work.to);
+    if constexpr (E != Encoding::Pairs) quantizeRow(from, b.depth, from == work.room ? 0 : ahead, shared, work.first + row, work.remainders, *work.to);
   }
 }
 
@@ -153,15 +160,33 @@ struct Grid {
   return best;
 }
 
-FRIT_INLINE void quantizeBand(const Columns& columns, Unsigned<Words>* to) {
+FRIT_INLINE Unsigned<Words> bits(V integers) { return Unsigned<Words>(convert<Words>(integers)); }
+
+/// Adds the nibble of a group's step `k` to its four lines.
+FRIT_INLINE void putNibble(Unsigned<Words>* lines, int k, V nibble) {
+  lines[k / 8] = k % 8 == 0 ? bits(nibble) : lines[k / 8] | bits(nibble) << (k % 4 * 8 + k % 8 / 4 * 4);
+}
+
+FRIT_INLINE void keepBlocks(const Columns& integers, const Columns& scales, Unsigned<Words>* line) {
+  for (i64 first = 0; first < unitsOf(E, integers.depth) * kSteps; first += kGroup, line += 5) {
+    V low = integers[first], total{};
+    for (int k = 0; k < kGroup; ++k) low = atMost(low, integers[first + k]), total += integers[first + k];
+    const auto header = bits(total * f32(kOffsetMask + 1) + low + f32(kOffsetBias)) & 0xffff;
+    if (first % kSteps == 0) *line++ = header;
+    if (first % kSteps != 0) line[-6] |= header << 16;
+    line[0] = bitsOf(scales[first]);
+    for (int k = 0; k < kGroup; ++k) putNibble(line + 1, k, integers[first + k] - low);
+  }
+}
+
+/// With `scales`, the columns are bytes already.
+FRIT_INLINE void quantizeBand(const Columns& columns, const f32* scales, Unsigned<Words>* to) {
   V low{}, high{}, poison{};
   for (i64 step = 0; step < columns.depth; ++step)
     low = atMost(low, columns[step]), high = atLeast(high, columns[step]), poison += columns[step] * 0;
   const V largest = atLeast(high, -low);
-  const V inverse = select(largest > kTiny, 127 / largest, V{});
+  const V inverse = scales ? splat<V>(1) : select(largest > kTiny, 127 / largest, V{});
   const V zero = atLeast(-128 - low, V{}) + atMost(127 - high, V{});
-  const auto bits = [](V x) { return Unsigned<Words>(convert<Words>(x)); };
-  constexpr int kGroup = kSteps / 2;
   Unsigned<Words>* line = to + linesOfHeader(E);
   V totals{};
   for (i64 first = 0; first < unitsOf(E, columns.depth) * kSteps; first += kGroup) {
@@ -175,11 +200,12 @@ FRIT_INLINE void quantizeBand(const Columns& columns, Unsigned<Words>* to) {
       const auto header = bits(grid.factor) | (bits(grid.offset) & 0xff) << 8;
       if (first % kSteps == 0) *line++ = header;
       if (first % kSteps != 0) line[-5] |= header << 16;
-      for (int k = 0; k < kGroup; line += ++k % 8 == 0) {
+      for (int k = 0; k < kGroup; ++k) {
         const V nibble = grid.nibbleOf(group[k]);
         totals += fma(nibble, grid.factor, grid.offset);
-        *line = k % 8 == 0 ? bits(nibble) : *line | bits(nibble) << (k % 4 * 8 + k % 8 / 4 * 4);
+        putNibble(line, k, nibble);
       }
+      line += 4;
     } else {
       for (int k = 0; k < kGroup; line += ++k % 4 == 0) {
         const V byte = round(group[k]);
@@ -188,7 +214,7 @@ FRIT_INLINE void quantizeBand(const Columns& columns, Unsigned<Words>* to) {
       }
     }
   }
-  to[0] = E == Encoding::Integers ? bits(zero) : bitsOf(largest / 127 + poison);
+  to[0] = E == Encoding::Integers ? bits(zero) : bitsOf(scales ? load<V>(scales) : largest / 127 + poison);
   to[1] = bits(totals);
 }
 
@@ -197,7 +223,9 @@ FRIT_INLINE void encodePanel(const PanelEncoding& work) {
   for (i64 band = 0; band < work.width / W; ++band) {
     const Columns columns{work.from + band * W, work.width, work.depth};
     Unsigned<Words>* const to = (Unsigned<Words>*)work.to + band * lines;
-    if constexpr (E != Encoding::Pairs) quantizeBand(columns, to);
+    const f32* const scales = work.scales ? work.scales + band * W : nullptr;
+    if constexpr (E == Encoding::Blocks) keepBlocks(columns, {scales, work.width, work.depth}, to);
+    if constexpr (E != Encoding::Pairs && E != Encoding::Blocks) quantizeBand(columns, scales, to);
     for (i64 line = 0; E == Encoding::Pairs && line < lines; ++line)
       to[line] = bitsOf(narrow<bf16>(columns[2 * line])) >> 16 | bitsOf(narrow<bf16>(columns[2 * line + 1]));
   }

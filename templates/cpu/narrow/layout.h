@@ -20,7 +20,15 @@ enum class Encoding : i64 {
   /// As bytes, for factors that are integers within 255 of each other and of 0, which it keeps exactly. A
   /// column has a zero point in place of its scale.
   Integers,
+  /// For weights that came as nibbles with a scale for each block, which it keeps exactly. A band has no
+  /// header. A unit is a line with a 16-bit field for each half, and then for each half a line of scales and
+  /// four of nibbles. The field's low bits give the offset of the nibbles, and the rest the sum of the
+  /// integers. The zero point of every row is kMiddleByte.
+  Blocks,
 };
+
+constexpr int kMiddleByte = 128;
+constexpr int kOffsetMask = 63, kOffsetBias = 32;
 
 constexpr int kUnitWords = 16;
 constexpr int kUnitRows = 16;
@@ -28,8 +36,12 @@ constexpr int kUnitRows = 16;
 constexpr int kMaxBlockUnits = 12;
 
 constexpr int stepsOfUnit(Encoding encoding) { return kUnitWords * (encoding == Encoding::Pairs ? 2 : 4); }
-constexpr int linesOfUnit(Encoding encoding) { return encoding == Encoding::Nibbles ? 9 : kUnitWords; }
-constexpr int linesOfHeader(Encoding encoding) { return encoding == Encoding::Pairs ? 0 : 2; }
+constexpr int linesOfUnit(Encoding encoding) {
+  return encoding == Encoding::Nibbles ? 9 : encoding == Encoding::Blocks ? 11 : kUnitWords;
+}
+constexpr int linesOfHeader(Encoding encoding) {
+  return encoding == Encoding::Pairs || encoding == Encoding::Blocks ? 0 : 2;
+}
 constexpr i64 unitsOf(Encoding encoding, i64 depth) {
   return (depth + stepsOfUnit(encoding) - 1) / stepsOfUnit(encoding);
 }
@@ -38,7 +50,7 @@ constexpr i64 linesOfBand(Encoding encoding, i64 depth) {
 }
 
 /// A row of bytes stands for `(byte - zero) * scale`. One scale is too coarse for a row with outliers, so
-/// that gets a second, a *remainder*, with what rounding left over.
+/// that gets a second, a *remainder*, with what rounding left over. With two remainders, it has 24 bits.
 struct RowScale {
   float scale;
   int zero;
@@ -63,6 +75,7 @@ struct RowEncoding {
   EncodedRows* to;
   float* room;          ///< For one row and one more unit.
   const float* levels;  ///< Null, or the means of whole units and then their spreads. See run/narrow.h.
+  i64 remainders;       ///< So many at the least, for each row.
 };
 
 /// Encodes one panel of floats as bands.
@@ -70,6 +83,7 @@ struct PanelEncoding {
   const float* from;
   i64 width, depth;
   char* to;
+  const float* scales;  ///< Null, or a second panel. The first then holds integers, which are kept.
 };
 
 /// It may write whole vectors, for a whole tile of rows, beyond the last sum.

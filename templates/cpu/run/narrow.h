@@ -18,6 +18,8 @@ struct Narrow {
   /// If set, the weights are *levelled*. In some steps of the depth, the columns of a language model's last
   /// product nearly agree, and meet huge values. Bytes then hold only `(weight - mean) / spread`.
   Place levels;
+  /// Whether the weights came as integers and scales, and how many remainders each row then has at the least.
+  i64 keepsIntegers = 0, remainders = 0;
 
   explicit operator bool() const { return encoding != Encoding::None; }
   static i64 packedStride(i64 depth) { return padTo(depth, 2 * kUnitWords) + kUnitWords; }
@@ -55,6 +57,11 @@ struct Narrow {
     }
   }
 
+  /// For weights that keep their integers, the panel of their scales.
+  char* scalesPanel(const Context& c, i64 width, i64 depth) const {
+    return keepsIntegers != 0 ? c.scratch + plainAt + width * depth * sizeof(float) : nullptr;
+  }
+
   void encodePanel(Context& c, i64 width, i64 depth, char* to) const {
     for (i64 k = 0; levels && k < depth; ++k) {
       const float* const means = reinterpret_cast<const float*>(c.at(levels));
@@ -62,7 +69,8 @@ struct Narrow {
       float* const line = reinterpret_cast<float*>(c.scratch + plainAt) + k * width;
       for (i64 j = 0; mean != 0 && j < width; ++j) line[j] = spread > 0 ? (line[j] - mean) / spread : 0;
     }
-    const PanelEncoding work{reinterpret_cast<const float*>(c.scratch + plainAt), width, depth, to};
+    const PanelEncoding work{reinterpret_cast<const float*>(c.scratch + plainAt), width, depth, to,
+                             reinterpret_cast<const float*>(scalesPanel(c, width, depth))};
     c.kernel<EncodeFunction>(encode)(EncodingPart::Panel, &work);
   }
 
@@ -76,7 +84,8 @@ struct Narrow {
                      0,
                      &encoded(c),
                      reinterpret_cast<float*>(c.scratch + roomAt),
-                     levels ? reinterpret_cast<const float*>(c.at(levels)) : nullptr};
+                     levels ? reinterpret_cast<const float*>(c.at(levels)) : nullptr,
+                     remainders};
     BlockProduct& source = work.source;
     if (packedAt < 0) {
       source.runsEnd = listRuns(c, left, depth, runs, tables);

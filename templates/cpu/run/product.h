@@ -50,6 +50,7 @@ struct Core {
 struct Preparation {
   Core core;
   Matrix matrix;
+  Matrix scales;  ///< For a narrow core that keeps the weights' integers, which `matrix` then has.
   Place target;
   i64 columns = 0, depth = 0;
   i64 transform = -1;  ///< Winograd's kernel, which makes 16 matrices of each panel. Otherwise -1.
@@ -70,14 +71,12 @@ struct Preparation {
       }
       const Span part = Span{0, columns}.piece(task % panels * core.panelWidth, core.panelWidth);
       char* const to = c.at(target) + task / panels * bytes() + part.begin * columnBytes();
+      const i64 width = padTo(part.size(), core.lanes);
+      if (char* const panel = core.narrow.scalesPanel(c, width, depth))
+        scales.packLines(c, task / panels, part, {0, depth}, panel, width);
       core.pack(c, matrix, task / panels, part, {0, depth}, transform < 0 ? to : c.scratch + plainAt);
-      const WinogradFilters filters{c.scratch + plainAt,
-                                    padTo(part.size(), core.lanes),
-                                    depth / 9,
-                                    channelStep,
-                                    downStep,
-                                    acrossStep,
-                                    to};
+      const WinogradFilters filters{c.scratch + plainAt, width, depth / 9, channelStep, downStep,
+                                    acrossStep,          to};
       if (transform >= 0) c.kernel<WinogradFunction>(transform)(WinogradPart::Filters, &filters);
     }
   }

@@ -1,6 +1,7 @@
 #include "backend/cpu/gemm/gemm.h"
 
 #include "backend/cpu/gemm/narrow.h"
+#include "contraction/integers.h"
 
 namespace frit::cpu {
 namespace {
@@ -53,8 +54,10 @@ run::Place preparePanels(const Product& product, run::Preparation how, bool once
   const auto addStep = [&](run::Place target) {
     const int64_t panelBytes = how.core.panelWidth * how.core.elementBytes;
     how.target = target;
-    how.matrix = describeMatrix(product, right, Packs::Lines, writer);
-    if (how.core.narrow) how.core.narrow.plainAt = writer.scratch(how.depth * panelBytes);
+    const auto kept = how.core.narrow.keepsIntegers != 0 ? asScaledIntegers(product, right) : std::nullopt;
+    how.matrix = describeMatrix(product, kept ? kept->integers : right, Packs::Lines, writer);
+    if (kept) how.scales = describeMatrix(product, kept->scales, Packs::Lines, writer);
+    if (how.core.narrow) how.core.narrow.plainAt = writer.scratch((kept ? 2 : 1) * how.depth * panelBytes);
     if (how.transform >= 0) how.plainAt = writer.scratch(how.depth * panelBytes);
     writer.addStep(run::Step::Preparation, how, {0, matrices * ceilDivide(how.columns, how.core.panelWidth)},
                    matrices * how.columns * how.depth >= kMinParallelPacking);

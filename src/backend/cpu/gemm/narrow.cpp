@@ -39,11 +39,11 @@ struct EncodingNames {
 };
 
 const EncodingNames& namesOf(Encoding encoding) {
-  static constexpr std::array<EncodingNames, 4> kNames{
-      {{"Pairs", "gemm, bf16", "gemm, bf16, AMX"},
-       {"Bytes", "gemm, int8", "gemm, int8, AMX"},
-       {"Nibbles", "gemm, int4", "gemm, int4, AMX"},
-       {"Integers", "gemm, integers", "gemm, integers, AMX"}}};
+  static constexpr std::array<EncodingNames, 5> kNames{{{"Pairs", "gemm, bf16", "gemm, bf16, AMX"},
+                                                        {"Bytes", "gemm, int8", "gemm, int8, AMX"},
+                                                        {"Nibbles", "gemm, int4", "gemm, int4, AMX"},
+                                                        {"Integers", "gemm, integers", "gemm, integers, AMX"},
+                                                        {"Blocks", "gemm, int4 blocks", nullptr}}};
   return kNames.at(static_cast<size_t>(encoding) - 1);
 }
 
@@ -72,15 +72,16 @@ Encoding permittedEncoding(const Product& product, const PlanWriter& writer) {
   if (right.prologue && holdsCentredBytes(product, right, writer.job.schedule) &&
       holdsCentredBytes(product, left, writer.job.schedule))
     return depth <= kMaxByteDepth ? Encoding::Integers : Encoding::None;
-  // Weights that came as integers are not quantized again.
-  const bool isQuantized = !isFloating(right.dtype);
-  const bool isConvolution = isFromConvolution(product, writer.job);
-  if (precision >= Precision::Int8 && fitsBytes && !isQuantized && !isConvolution &&
-      isConstant(right, writer.job.schedule))
-    return precision == Precision::Int8 || product.count(right.axes) >= kMinVocabulary ? Encoding::Bytes
-                                                                                       : Encoding::Nibbles;
-  return precision >= Precision::Bf16 || (holdsBf16(left) && holdsBf16(right)) ? Encoding::Pairs
-                                                                               : Encoding::None;
+  const bool arePairs = holdsBf16(left) && holdsBf16(right);
+  if (fitsBytes && isConstant(right, writer.job.schedule) && !isFromConvolution(product, writer.job)) {
+    // Weights that came as integers are not quantized again.
+    if (isFloating(right.dtype) && precision >= Precision::Int8)
+      return precision == Precision::Int8 || product.count(right.axes) >= kMinVocabulary ? Encoding::Bytes
+                                                                                         : Encoding::Nibbles;
+    const auto kept = isFloating(right.dtype) || arePairs ? std::nullopt : asScaledIntegers(product, right);
+    if (kept) return kept->areNibbles ? Encoding::Blocks : Encoding::Bytes;
+  }
+  return precision >= Precision::Bf16 || arePairs ? Encoding::Pairs : Encoding::None;
 }
 
 /// Puts constant weights on the right. False if the other factor's rows are too slow to gather.
@@ -102,7 +103,8 @@ void cutTiles(run::Product& step, const Product& product, const run::Core& core,
   const int64_t rows = product.count(product.factors[0].axes),
                 columns = product.count(product.factors[1].axes);
   const int64_t depth = product.count(product.depth), matrices = product.count(product.batch);
-  const int64_t rowBytes = unitsOf(core.narrow.encoding, depth) * kUnitWords * core.elementBytes;
+  const int64_t rowBytes =
+      unitsOf(core.narrow.encoding, depth) * kUnitWords * core.elementBytes * (core.narrow.remainders + 1);
   const int64_t height = std::clamp<int64_t>(keptBytes() / rowBytes / (2 * kUnitRows) * 2 * kUnitRows,
                                              2 * kUnitRows, kMaxNarrowRows);
   step.down = ceilDivide(rows, height);
@@ -131,7 +133,17 @@ std::optional<run::Core> chooseNarrowCore(const Product& product, int64_t rows, 
   if (encoding == Encoding::None || (!isWeight && rows < kMinRowsToRound)) return {};
   // Rounding floats gains nothing where the depth does not fill a unit.
   if (encoding == Encoding::Pairs && depth < stepsOfUnit(encoding) && right.dtype == product.dtype) return {};
-  const bool onTiles = rows > kStreamingRows && hasTiles(writer.target);
+  const bool onTiles = rows > kStreamingRows && encoding != Encoding::Blocks && hasTiles(writer.target);
+  const bool keepsIntegers =
+      (encoding == Encoding::Bytes || encoding == Encoding::Blocks) && !isFloating(right.dtype);
+  // Beside those, rows have the bits that the precision asks for: 24, 16 or 8.
+  const Precision precision = writer.job.precision;
+  const int64_t remainders = !keepsIntegers || precision >= Precision::Int8 ? 0
+                             : precision == Precision::Bf16                 ? 1
+                                                                            : 2;
+  const bool hasQuads = writer.target.has("__AVX512VNNI__") || writer.target.has("__AVXVNNI__") ||
+                        writer.target.has("__ARM_FEATURE_DOTPROD");
+  if (remainders > 0 && !hasQuads && rows > kPlainRows) return {};
   const bool hasPairs = writer.target.has("__AVX512BF16__") && !writer.target.has("__AMX_BF16__") &&
                         !writer.target.has("__AMXBF16__");
   if (encoding == Encoding::Pairs && !onTiles && !hasPairs && rows > kPlainRows) return {};
@@ -142,7 +154,10 @@ std::optional<run::Core> chooseNarrowCore(const Product& product, int64_t rows, 
                    .stripRows = kMaxNarrowRows,
                    .elementBytes = elementSize(product.dtype),
                    .depthUnit = stepsOfUnit(encoding),
-                   .narrow = {.encoding = encoding, .onTiles = onTiles ? 1 : 0}};
+                   .narrow = {.encoding = encoding,
+                              .onTiles = onTiles ? 1 : 0,
+                              .keepsIntegers = keepsIntegers ? 1 : 0,
+                              .remainders = remainders}};
 }
 
 run::Gemm describeNarrowGemm(const Product& product, run::Core core, int64_t rows, int64_t columns,
@@ -156,11 +171,13 @@ run::Gemm describeNarrowGemm(const Product& product, run::Core core, int64_t row
   narrow.multiply =
       narrow.onTiles != 0
           ? gemmKernel("narrow/tiles.cpp", {{"encoding", encoding}}, writer, {"narrow/bands.h", "isa/amx.h"})
-          : gemmKernel("narrow/vectors.cpp",
+          : gemmKernel(narrow.encoding == Encoding::Blocks ? "narrow/blocks.cpp" : "narrow/vectors.cpp",
                        {{"encoding", encoding}, {"vectors", std::to_string(core.panelWidth / core.lanes)}},
                        writer, {"narrow/bands.h"});
 
-  const int64_t encodedRows = roundUp(narrow.encoding == Encoding::Pairs ? rows : 2 * rows, kUnitRows);
+  const int64_t encodedRows =
+      roundUp(narrow.encoding == Encoding::Pairs ? rows : std::max<int64_t>(narrow.remainders + 1, 2) * rows,
+              kUnitRows);
   const int64_t words = unitsOf(narrow.encoding, depth) * kUnitWords, bytes = core.elementBytes;
   if (!isPacked) narrow.plainAt = writer.scratch(depth * core.panelWidth * bytes);
   if (packsLeft) narrow.packedAt = writer.scratch(kUnitRows * run::Narrow::packedStride(depth) * bytes);
@@ -208,7 +225,7 @@ std::optional<Method> addNarrowSteps(Product product, PlanWriter& writer) {
                                  longest(columns, core->columnUnit(), step.across), true, writer);
   const bool isRounded =
       core->narrow.encoding == Encoding::Bytes || core->narrow.encoding == Encoding::Nibbles;
-  if (isRounded && columns >= kMinLevelledColumns && product.batch.empty())
+  if (isRounded && core->narrow.keepsIntegers == 0 && columns >= kMinLevelledColumns && product.batch.empty())
     step.gemm.core.narrow.levels = prepareLevels(product, *core, writer);
   step.panels = preparePanels(product, {.core = step.gemm.core}, isWeight, writer);
   writer.addStep(run::Step::Product, step, {0, step.gemm.batches * step.down * step.across}, parallel);
