@@ -1,6 +1,7 @@
 #include "ops/common/statistics.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <numeric>
 
 #include "base/error.h"
@@ -156,8 +157,8 @@ Exponentials exponentials(const StageRef& source, const Reduction& over, bool fi
   const DType wide = computeType(source.dtype());
   StageRef shift = over.reduce(Op::Max, wide, [&](const Indices& at) { return loadWide(source, at); });
   if (finiteShift) {
-    shift =
-        mapElements(shift, [](const Expr& greatest) { return select(isInfinite(greatest), 0, greatest); });
+    const double least = wide == DType::Float64 ? -DBL_MAX : -FLT_MAX;
+    shift = mapElements(shift, [&](const Expr& greatest) { return maximum(greatest, least); });
   }
   const StageRef terms = compute(source.shape(), [&](const Indices& at) {
     return apply(Op::Exp, loadWide(source, at) - over.load(shift, at));
@@ -167,8 +168,10 @@ Exponentials exponentials(const StageRef& source, const Reduction& over, bool fi
 }
 
 StageRef Exponentials::logSum() const {
-  return compute(sum.shape(),
-                 [&](const Indices& at) { return apply(Op::Log, sum.load(at)) + shift.load(at); });
+  return compute(sum.shape(), [&](const Indices& at) {
+    const Expr greatest = shift.load(at);
+    return select(isInfinite(greatest), greatest, apply(Op::Log, sum.load(at)) + greatest);
+  });
 }
 
 StageRef softmax(const Exponentials& parts, const Reduction& over) {

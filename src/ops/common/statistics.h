@@ -73,7 +73,7 @@ struct Exponentials {
   StageRef logSum() const;
 };
 
-/// With `finiteShift`, an infinite greatest element shifts by 0, so that it does not give inf - inf.
+/// With `finiteShift`, elements that are all -inf shift by a finite number, so their terms are 0 and not NaN.
 Exponentials exponentials(const StageRef& source, const Reduction& over, bool finiteShift);
 
 /// In the compute type. A row that is all -inf gives NaN, or zeros if the shift was kept finite.

@@ -177,9 +177,10 @@ std::string StatementPrinter::shortened(ValueNumber value, int copy) const {
   const Instruction& instruction = code_[value];
   const auto [a, b, c] = instruction.operands;
   const auto [left, right, unused] = code_[a].operands;
-  if (instruction.op == Op::Exp && code_[a].op == Op::Sub && code_[right].op == Op::Reduce &&
-      code_[right].combine == Op::Max && code_[right].operands[0] == left) {
-    return fmt::format("exp<true>({})", name(a, copy));
+  if (instruction.op == Op::Exp && code_[a].op == Op::Sub) {
+    const Instruction& shift = code_[code_[right].op == Op::Max ? code_[right].operands[0] : right];
+    if (shift.op == Op::Reduce && shift.combine == Op::Max && shift.operands[0] == left)
+      return fmt::format("exp<true>({})", name(a, copy));
   }
   const bool clamps = instruction.op == Op::Select && code_[a].op == Op::Lt &&
                       isFloating(instruction.dtype) &&
