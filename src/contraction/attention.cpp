@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "fuse/workspace.h"
-
 namespace frit {
 namespace {
 
@@ -185,7 +183,6 @@ std::optional<Attention> asAttention(const FusedKernel& scores, const FusedKerne
 
 void linkAttention(Schedule& schedule, const std::vector<Result>& results) {
   Linker(schedule, results).run();
-  if (std::ranges::any_of(schedule.kernels, &FusedKernel::linked)) shareWorkspace(schedule);
 }
 
 }  // namespace frit

@@ -43,9 +43,27 @@ class Arena {
   int64_t size_ = 0;
 };
 
+/// Whether all that a kernel does with two buffers is to read an element of one, and then write that element
+/// of the other.
+bool canOverwrite(const FusedKernel& kernel, int old, int fresh) {
+  const bool isMap = kernel.kind == FusedKernel::Kind::Plain && kernel.parallelAxes == kernel.extents.size();
+  if (!isMap && kernel.kind != FusedKernel::Kind::Contraction) return false;
+  const Instruction* first = nullptr;
+  return std::ranges::all_of(kernel.code, [&](const Instruction& access) {
+    if (!access.isAccess()) return true;
+    const Form& form = kernel.forms[access.slot];
+    if (form.buffer != old && form.buffer != fresh) return true;
+    if (first == nullptr) first = &access;
+    const Form& other = kernel.forms[first->slot];
+    return access.op == (form.buffer == old ? Op::Load : Op::Store) && access.isPlainAccess() &&
+           !access.inLoop && access.dtype == first->dtype && form.offset == other.offset &&
+           form.strides == other.strides && kernel.footprint(form) == kernel.parallelSize();
+  });
+}
+
 }  // namespace
 
-void shareWorkspace(Schedule& schedule) {
+void shareWorkspace(Schedule& schedule, bool overwrites) {
   std::vector<Buffer>& buffers = schedule.buffers;
   const auto forEachBuffer = [&](Launch launch, const auto& visit) {
     for (const FusedKernel& kernel : launch) {
@@ -60,13 +78,20 @@ void shareWorkspace(Schedule& schedule) {
     forEachBuffer(launch, [&](int buffer) { lastUser[buffer] = &launch; });
 
   Arena arena;
-  std::vector<bool> live(buffers.size());
+  std::vector<bool> live(buffers.size()), isSpent(buffers.size());
   const auto padded = [&](int buffer) { return roundUp(buffers[buffer].bytes(), kWorkspaceAlignment); };
   for (const Launch& launch : launches) {
     forEachBuffer(launch, [&](int buffer) {
-      if (live[buffer] || padded(buffer) == 0) return;
-      buffers[buffer].offset = arena.allocate(padded(buffer));
+      if (live[buffer] || isSpent[buffer] || padded(buffer) == 0) return;
+      int donor = -1;
+      forEachBuffer(launch, [&](int old) {
+        if (overwrites && live[old] && lastUser[old] == &launch && padded(old) == padded(buffer) &&
+            launch.size() == 1 && canOverwrite(launch[0], old, buffer))
+          donor = old;
+      });
+      buffers[buffer].offset = donor >= 0 ? buffers[donor].offset : arena.allocate(padded(buffer));
       live[buffer] = true;
+      if (donor >= 0) live[donor] = false, isSpent[donor] = true;
     });
     forEachBuffer(launch, [&](int buffer) {
       if (!live[buffer] || lastUser[buffer] != &launch) return;

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/tensor.h"
 #include "contraction/attention.h"
+#include "fuse/workspace.h"
 #include "lower/lower_graph.h"
 #include "runtime/arguments.h"
 #include "runtime/control/loop.h"
@@ -80,8 +81,11 @@ class Planner {
     for (int word = 0; plan_.stored && word < kRandomKeyWords; ++word)
       made.arguments[inputs_ + word].isScalar = true;
 
-    // On the CPU, attention runs without storing its scores.
-    if (annotated_.fusing && annotated_.device.kind == Device::CPU) linkAttention(made.schedule, results);
+    // On the CPU, attention runs without storing its scores, and results take the place of dead operands.
+    if (annotated_.fusing && annotated_.device.kind == Device::CPU) {
+      linkAttention(made.schedule, results);
+      shareWorkspace(made.schedule, true);
+    }
 
     // Tune each kernel, and look it up or else print and compile it.
     std::unique_ptr<Executable> executable = compiles_ ? annotated_.devices->compile(made) : nullptr;
