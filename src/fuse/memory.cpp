@@ -32,13 +32,15 @@ class MemoryPlanner {
         schedule_(schedule),
         writer_(stages_.size(), -1),
         lastReader_(stages_.size(), -1),
-        isResult_(stages_.size()) {
+        isResult_(stages_.size()),
+        asFactor_(stages_.size()) {
     locations_.resize(stages_.size());
     for (int index = 0; index < static_cast<int>(partition.groups.size()); ++index) {
       for (const Member& member : partition.groups[index].members) {
         writer_[member.stage] = index;
         for (const Read& read : readsOf(member.stage)) lastReader_[read.stage] = index;
         if (const auto& base = stages_[member.stage]->base) lastReader_[base->id] = index;
+        noteFactors(*stages_[member.stage]);
       }
     }
   }
@@ -66,6 +68,23 @@ class MemoryPlanner {
 
  private:
   const std::vector<Read>& readsOf(int stage) const { return partition_.roots[stage]->reads; }
+
+  /// A product reads a factor fastest if the dimensions that it sums over come last, as the heads of an
+  /// attention then do. That is noted where they include the last one anyway.
+  void noteFactors(const Stage& stage) {
+    if (!stage.contraction || stage.domain.size() != stage.shape.size() + 1) return;
+    const auto isSummed = [&](const Index& index) {
+      return index.uses(static_cast<int>(stage.shape.size()));
+    };
+    for (const Read& read : readsOf(stage.id)) {
+      if (std::ranges::count_if(read.indices, isSummed) < 2 || !isSummed(read.indices.back())) continue;
+      const Shape& shape = stages_[read.stage].shape();
+      Shape steps = contiguousStrides(shape);
+      for (size_t dim = 0; dim < steps.size(); ++dim)
+        steps[dim] += isSummed(read.indices[dim]) ? 0 : numel(shape);
+      asFactor_[read.stage] = denseStrides(shape, steps);
+    }
+  }
 
   int addBuffer(Buffer buffer, const Stage& stage) {
     buffer.dtype = stage.dtype;
@@ -147,6 +166,7 @@ class MemoryPlanner {
     if (!stage.strides.empty()) return stage.strides;
     if (const Shape& wish = partition_.roots[stage.id]->layout; !wish.empty() && !stage.base)
       return denseStrides(stage.shape, wish);
+    if (stage.contraction && !asFactor_[stage.id].empty()) return asFactor_[stage.id];
     if (stage.base && !isFirstPiece(stage))
       return denseStrides(stage.shape, locations_[stage.base->id].strides);
     if (stage.kind == Stage::Kind::Update && !isFirstPiece(stage)) return contiguousStrides(stage.shape);
@@ -210,6 +230,7 @@ class MemoryPlanner {
   std::vector<int> writer_;
   std::vector<int> lastReader_;
   std::vector<bool> isResult_;
+  std::vector<Shape> asFactor_;  ///< The strides that a product would like. Empty if none has a wish.
 };
 
 }  // namespace
