@@ -51,7 +51,7 @@ class Engine {
                                                   : results[source - inputCount].data;
       bases()[kFirstArgumentBase + k] = static_cast<char*>(address);
     }
-    run::Team team;
+    run::Team team(pool_.size());
     team_ = &team;
     pool_.run(isParallel_ ? pool_.size() : 1, runShare, this);
     if (team.failure == 0) return true;

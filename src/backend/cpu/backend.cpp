@@ -71,7 +71,8 @@ class CpuExecutable : public Executable {
     bases[kWordsBase] = reinterpret_cast<char*>(const_cast<int64_t*>(plan_.words.data()));
     for (size_t k = 0; k < arguments.size(); ++k)
       bases[kFirstArgumentBase + k] = static_cast<char*>(arguments[k]);
-    run::Team team{.mark = clock != nullptr ? StepClock::mark : nullptr, .watcher = clock};
+    run::Team team(threads);
+    if (clock != nullptr) team.mark = StepClock::mark, team.watcher = clock;
     runTeam(threads, [&](int64_t rank, int64_t size) {
       static Counter& shortened = counter("cpu::attention_bands_shortened");
       run::Context context{kernels_.data(), bases.data(),

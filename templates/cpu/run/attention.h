@@ -19,14 +19,20 @@ class BandProduct {
     return {band.begin / gemm_.rows, {top, top + band.size()}, columns, gemm_.dots ? nullptr : panels_};
   }
 
-  void run(Span band, Span columns, i64 depth) {
+  /// It prefetches what it will pack for the band that is `coming`, if any.
+  void run(Span band, Span columns, i64 depth, Span coming) {
     pack(band);
+    FetchList next;
+    const Gemm::Tile later = tileOf(coming, {0, gemm_.columns});
+    if (coming.size() > 0) gemm_.left.list(c_, later.matrix, later.rows, {0, gemm_.depth}, next);
+    if (coming.size() > 0 && later.matrix != packed_)
+      gemm_.right.list(c_, later.matrix, later.columns, {0, gemm_.depth}, next);
     for (i64 left = 0; left < columns.end; left += gemm_.tileColumns) {
       Gemm::Tile tile = tileOf(band, columns.piece(left, gemm_.tileColumns));
       tile.depthEnd = depth;
       tile.continues = left > 0;
-      FetchList next;
       gemm_.computeTile(c_, tile, next);
+      next.clear();
     }
   }
 
@@ -85,16 +91,19 @@ struct Attention {
       false;          ///< Then weights below the normal range, which any mask of -100 makes, may be zero.
   List<char> masked;  ///< A run of masked scores. Empty if none may be skipped.
 
+  Span bandOf(i64 task) const {
+    const i64 bands = pieces(queries, bandRows), top = task / bands * queries;
+    return Span{0, top + queries}.piece(top + task % bands * bandRows, bandRows);
+  }
+
   void run(Context& c, Span tasks) const {
     char* const* const callBases = c.bases;
     char** const bases = reinterpret_cast<char**>(c.scratch + basesAt);
     for (i64 base = 0; base < baseCount; ++base) bases[base] = callBases[base];
     c.bases = bases;
     BandProduct first(c, scores, panelsAt[0]), second(c, values, panelsAt[1]);
-    const i64 bands = pieces(queries, bandRows);
-    for (i64 task = tasks.begin; task < tasks.end; ++task) {
-      const i64 top = task / bands * queries;
-      const Span band = Span{0, top + queries}.piece(top + task % bands * bandRows, bandRows);
+    for (i64 task = tasks.begin; c.takes(task, tasks); ++task) {
+      const Span band = bandOf(task), coming = task + 1 < tasks.end ? bandOf(task + 1) : Span{};
       // The kernels address the whole matrices, so those start as far before the band as it lies in them.
       for (int k = 0; k < 2; ++k)
         bases[kFirstBandBase + k] =
@@ -104,12 +113,12 @@ struct Attention {
       if (seen < keys && !second.isFinite(band)) seen = keys;
       c.shortenedBands += seen < keys;
       const i64 used = least(seen + 1, keys);  // One masked key stands for all.
-      first.run(band, {0, seen}, scores.depth);
+      first.run(band, {0, seen}, scores.depth, coming);
       {
         const FlushToZero flush(isSoftmax);
         weights.run(c, 0, band, {0, used});
       }
-      second.run(band, {0, values.columns}, used);
+      second.run(band, {0, values.columns}, used, coming);
     }
     c.bases = callBases;
   }

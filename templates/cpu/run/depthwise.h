@@ -26,7 +26,7 @@ struct Depthwise {
   i64 sumLines = 1;  ///< How many lines go to the epilogue at a time.
 
   void run(Context& c, Span tasks) const {
-    for (i64 task = tasks.begin; task < tasks.end; ++task) {
+    for (i64 task = tasks.begin; c.takes(task, tasks); ++task) {
       i64 rest = task;
       const auto take = [&](i64 extent, i64 length) {
         const i64 count = pieces(extent, length), digit = rest % count;

@@ -42,6 +42,8 @@ class FetchList {
     lines_ += strips.count * (strips.length / 64 + 1);
   }
 
+  void clear() { size_ = 0, lines_ = 0; }
+
   /// Shares the lines out among so many multiply-adds.
   Lookahead spread(i64 products) {
     return {strips_, strips_ + size_, lines_ > 0 ? products / lines_ + 1 : 0};

@@ -64,7 +64,7 @@ struct Preparation {
 
   void run(Context& c, Span tasks) const {
     const i64 panels = pieces(columns, core.panelWidth);
-    for (i64 task = tasks.begin; task < tasks.end; ++task) {
+    for (i64 task = tasks.begin; c.takes(task, tasks); ++task) {
       if (findsLevels) {
         core.narrow.findLevels(c, matrix, columns, depth, core.panelWidth, task);
         continue;
@@ -137,6 +137,7 @@ struct Gemm {
     }
     const Span steps = Span{0, depth}.piece(step, blockDepth);
     if (streams || (tile.panels == nullptr ? !right.isLarge : rows == 1) || (keeps && tile.follows)) return;
+    if (tile.follows && blockDepth >= depth) return;
     if (tile.panels == nullptr) return right.list(c, tile.matrix, tile.columns, steps, list);
     const Panels panels = core.panels(tile.panels, tile.columns.begin, columns, depth, step);
     const i64 line = least(core.panelWidth, panels.width) * core.elementBytes;
@@ -192,7 +193,7 @@ struct Gemm {
                        .depth = steps.size(),
                        .adds = steps.begin > 0,
                        .fetchesRows = leftAt < 0 && left.isLarge && left.depth.digits.run == depth &&
-                                      left.own.step != steps.size(),
+                                      (left.own.step != steps.size() || !tile.continues),
                        .lookahead = &lookahead,
                        .scratch = c.scratch + core.scratchAt};
     // Only whole vectors can be read in place.
@@ -278,11 +279,12 @@ struct Product {
 
   void run(Context& c, Span tasks) const {
     Gemm::Tile tile = tileOf(c, tasks.begin, true);
-    for (i64 task = tasks.begin + 1; task <= tasks.end; ++task) {
-      const Gemm::Tile coming = task < tasks.end ? tileOf(c, task, false) : tile;
+    for (i64 task = tasks.begin; c.takes(task, tasks); ++task) {
+      const bool isLast = task + 1 == tasks.end;
+      const Gemm::Tile coming = isLast ? tile : tileOf(c, task + 1, false);
       FetchList next;
-      if (task < tasks.end) gemm.listBlock(c, coming, 0, next);
-      if (task == tasks.end && successor.count > 0 && c.rank < successorTasks) {
+      if (!isLast) gemm.listBlock(c, coming, 0, next);
+      if (isLast && successor.count > 0 && c.rank < successorTasks) {
         const Product& later = *c.at(successor);
         const i64 first = evenPart(successorTasks, 1, c.rank, least(c.size, successorTasks)).begin;
         later.gemm.listBlock(c, later.tileOf(c, first, true), 0, next);

@@ -54,6 +54,34 @@ struct Step {
   i64 parallel = 0;  ///< Whether it is long enough to repay more than one thread.
 };
 
+/// The tasks of a step that one thread has yet to begin. It takes them from the front, and a thread that has
+/// run out of its own takes from the back, since cores differ in speed and may be shared.
+class alignas(64) Backlog {
+ public:
+  static constexpr i64 kMaxTask = __INT32_MAX__;
+
+  void set(Span tasks) { __atomic_store_n(&word_, wordOf(tasks), __ATOMIC_RELAXED); }
+  /// Takes the first task, if there is one, and returns the end of those that there were.
+  i64 takeFirst() { return spanOf(__atomic_fetch_add(&word_, 1, __ATOMIC_RELAXED)).end; }
+
+  Span takeLaterHalf() {
+    i64 word = __atomic_load_n(&word_, __ATOMIC_RELAXED);
+    for (Span left = spanOf(word); left.size() > 0; left = spanOf(word)) {
+      const i64 middle = left.begin + left.size() / 2;
+      if (__atomic_compare_exchange_n(&word_, &word, wordOf({left.begin, middle}), false, __ATOMIC_RELAXED,
+                                      __ATOMIC_RELAXED))
+        return {middle, left.end};
+    }
+    return {};
+  }
+
+ private:
+  static i64 wordOf(Span tasks) { return tasks.end << 32 | tasks.begin; }
+  static Span spanOf(i64 word) { return {word & 0xffffffff, word >> 32}; }
+
+  i64 word_;
+};
+
 /// What one thread knows while it runs a plan.
 struct Context {
   void* const* kernels;
@@ -62,6 +90,13 @@ struct Context {
   i64 rank = 0, size = 1;  ///< Its place in its team.
   i64 failure = 0;         ///< 0, or one more than the number of a check of the plan that failed.
   i64 shortenedBands = 0;
+  Backlog* backlog = nullptr;  ///< Set while other threads may take its tasks.
+
+  /// Whether a runner that has come so far through `tasks` should run `task`. It may shorten them.
+  bool takes(i64 task, Span& tasks) const {
+    if (backlog != nullptr && task > tasks.begin && task < tasks.end) tasks.end = backlog->takeFirst();
+    return task < tasks.end;
+  }
 
   template <class T>
   const T* at(List<T> list) const {

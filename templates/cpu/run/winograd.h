@@ -36,7 +36,7 @@ struct Winograd {
   Span shareOf(i64 task) const { return evenPart(filters, core.panelWidth, task % shares, shares); }
 
   void run(Context& c, Span tasks) const {
-    for (i64 task = tasks.begin; task < tasks.end; ++task) {
+    for (i64 task = tasks.begin; c.takes(task, tasks); ++task) {
       const Span block = blockOf(task), share = shareOf(task);
       if (task == tasks.begin || task % shares == 0) transformPatches(c, block);
       for (i64 first = share.begin; first < share.end; first += core.panelWidth) {

@@ -21,6 +21,8 @@ constexpr int64_t kCopiedVectors = 2;
 constexpr int64_t kCopiedResults = 1024;
 /// In a tile with fewer lines, most pixels would be copied again for the next.
 constexpr int64_t kCopiedLines = 16;
+/// An image of at most so many results is small.
+constexpr int64_t kSmallImage = 100;
 /// The core is unrolled for a strip of at most so many taps.
 constexpr int64_t kMaxStrip = 32;
 /// Each of its products takes about as long as so many of a GEMM's.
@@ -29,7 +31,13 @@ constexpr int64_t kDepthwiseCost = 4;
 void chooseTiles(run::Depthwise& step, int64_t images, bool inPlace, int64_t lanes, int64_t bytes,
                  int threads) {
   auto &down = step.down, &across = step.across;
+  // The product before a small image shares out its channels, and each thread should read what it wrote.
+  const bool byChannels = inPlace && images == 1 && down.results * across.results <= kSmallImage &&
+                          step.channels >= threads * kVectorsInPlace / 2 * lanes;
   step.group = evenPiece(step.channels, (inPlace ? kVectorsInPlace : kCopiedVectors) * lanes, lanes);
+  if (byChannels)
+    step.group =
+        roundUp(ceilDivide(step.channels, roundUp(ceilDivide(step.channels, step.group), threads)), lanes);
   // The last group must fill a vector too.
   while (inPlace && (step.channels - 1) % step.group + 1 < lanes) step.group += lanes;
   const int64_t results = kCopiedResults / std::max({down.stride, across.stride, int64_t{1}});
@@ -41,9 +49,15 @@ void chooseTiles(run::Depthwise& step, int64_t images, bool inPlace, int64_t lan
   const int64_t others =
       inPlace ? images
               : images * ceilDivide(step.channels, step.group) * ceilDivide(across.results, across.tile);
-  const int64_t share = ceilDivide(down.results, others % threads == 0 ? 1 : threads);
+  const int64_t share = ceilDivide(down.results, byChannels || others % threads == 0 ? 1 : threads);
   down.tile = evenPiece(down.results,
                         inPlace ? share : std::min(std::max<int64_t>(results / across.tile, 1), share), 1);
+  if (inPlace && threads > 1 && !byChannels) {
+    const int64_t lineProducts = across.tile * step.group * down.taps * across.taps * kDepthwiseCost;
+    const int64_t fewest =
+        std::max(ceilDivide(kMinTileProducts, lineProducts), ceilDivide(down.tile, kManyTasks));
+    if (down.tile >= 2 * fewest) down.tile = evenPiece(down.tile, fewest, 1);
+  }
   step.sumLines = std::clamp<int64_t>(kSumBytes / (across.tile * step.group * bytes), 1, down.tile);
 }
 

@@ -12,8 +12,6 @@ namespace {
 /// The tiles in a block. More make better use of each filter, which matters if the filters leave the cache.
 constexpr int64_t kFewTiles = 32;
 constexpr int64_t kManyTiles = 64;
-/// With so many tasks for each thread, one more hardly matters.
-constexpr int64_t kManyTasks = 8;
 
 /// Returns the place of the transformed filters.
 run::Place prepareFilters(const Convolution& convolution, const run::Winograd& step, PlanWriter& writer) {
@@ -40,10 +38,12 @@ void chooseBlocks(run::Winograd& step, int threads) {
       ceilDivide(step.tiles, filterBytes <= keptBytes() && !isOnTiles(step.core) ? kFewTiles : kManyTiles);
   // Threads that share out the filters each read only their own, but all transform the same patches.
   const auto isUneven = [&] {
-    return step.blocks * step.shares % threads != 0 && step.blocks * step.shares < kManyTasks * threads;
+    return step.blocks * step.shares % threads != 0 && step.blocks * step.shares < kManyTasks / 2 * threads;
   };
   while (isUneven() && step.shares < panels && filterBytes > keptBytes()) ++step.shares;
   while (isUneven() && step.tiles >= (step.blocks + 1) * step.core.rowUnit) ++step.blocks;
+  // More shares cost nothing, since a thread keeps its patches, and they let it take work from another.
+  if (panels % step.shares == 0) step.shares = panels;
   step.blockTiles = roundUp(ceilDivide(step.tiles, step.blocks), step.core.rowUnit);
 }
 

@@ -25,8 +25,8 @@ constexpr int64_t kReadyColumns = 256;
 /// About how many rows share one packing of the right matrix, and how many columns one of the left.
 constexpr int64_t kTypicalRows = 384;
 constexpr int64_t kTypicalColumns = 192;
-/// With so many tiles for each thread, one more hardly matters.
-constexpr int64_t kManyTiles = 16;
+/// Reading what another core has just written costs so many times as much as reading weights.
+constexpr int64_t kForeignCost = 2;
 /// Dot products must be so many vectors long to repay adding up their lanes, and come four columns at a time.
 constexpr int64_t kMinDotVectors = 16;
 constexpr int64_t kDotColumns = 4;
@@ -46,6 +46,27 @@ int64_t longestPart(int64_t extent, int64_t unit, int64_t parts) {
   const int64_t units = ceilDivide(extent, unit);
   return std::max(run::evenPart(extent, unit, parts - 1, parts).size(),
                   parts > 1 ? ceilDivide(units * (parts - 1) / parts, parts - 1) * unit : 0);
+}
+
+/// With ready panels small tiles cost nothing, and they let a thread that is ahead take work from the others.
+void cutFiner(Blocking& blocking, const Product& product, const run::Core& core, int threads) {
+  const int64_t rows = product.count(product.factors[0].axes),
+                columns = product.count(product.factors[1].axes);
+  const int64_t wanted = std::min(kManyTasks * threads, numel(product.extents) / kMinTileProducts);
+  const int64_t panels = ceilDivide(columns, core.panelWidth);
+  const bool weightsStay = columns * core.columnBytes(product.count(product.depth)) <= keptBytes() / 2;
+  while (2 * product.count(product.batch) * blocking.down * blocking.across <= wanted) {
+    const bool canCutRows = rows >= 2 * blocking.down * core.stripRows;
+    if (blocking.across < panels && !(weightsStay && canCutRows && blocking.byRows)) {
+      const int64_t across = std::min(2 * blocking.across, panels), tiles = across * blocking.down;
+      if (tiles % threads != 0 && tiles < kManyTasks / 2 * threads) return;
+      blocking.across = across;
+    } else if (canCutRows) {
+      blocking.down *= 2;
+    } else {
+      return;
+    }
+  }
 }
 
 /// Roughly, the cycles that one product of the batch takes.
@@ -76,6 +97,15 @@ double cyclesOf(const Product& product, const PlanWriter& writer) {
 int64_t keptBytes() {
   const int64_t cache = machine().cacheBytes;
   return std::clamp<int64_t>(cache / 2, 256 << 10, 512 << 10);
+}
+
+bool sharesOutRows(const Product& product, int threads) {
+  const auto& [left, right] = product.factors;
+  const int64_t rows = product.count(left.axes), columns = product.count(right.axes);
+  const int64_t depth = product.count(product.depth), run = runInPlace(product, left);
+  const int64_t width = left.guards.empty() || run == 0 ? depth : run;  // Windows overlap.
+  return rows >= 2 * kTileRows * threads &&
+         depth * columns <= kForeignCost * rows * (width + 2 * columns / threads);
 }
 
 bool isPackedOnce(const Product& product, const Schedule& schedule) {
@@ -135,6 +165,9 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   if (isOnTiles(core)) down = ceilDivide(rows, core.stripRows);
   down = std::min(down, ceilDivide(rows, core.rowUnit));
 
+  const bool byRows = isPacked && threads > 1 && product.batch.empty() && sharesOutRows(product, threads);
+  if (byRows) down = std::min(roundUp(down, threads), ceilDivide(rows, core.rowUnit));
+
   // Cut further where that lets the busiest thread finish sooner.
   const int64_t matrices = product.count(product.batch),
                 reading = isOnTiles(core) ? kSplitProducts : kReadProducts;
@@ -144,7 +177,7 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
     return ceilDivide(matrices * rowParts * columnParts, threads) * (height + reading) * (width + reading);
   };
   std::tuple best{timeOf(down, across), down, across};
-  const int64_t more = matrices * down * across >= kManyTiles * threads ? 0 : threads - 1;
+  const int64_t more = byRows || matrices * down * across >= kManyTasks * threads ? 0 : threads - 1;
   for (int64_t rowParts = down; rowParts <= std::min(down + more, ceilDivide(rows, core.rowUnit));
        ++rowParts) {
     for (int64_t parts = across; parts <= std::min(across + more, ceilDivide(columns, core.panelWidth));
@@ -153,13 +186,14 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   }
   blocking.down = std::get<1>(best);
   blocking.across = std::get<2>(best);
+  const bool columnsShareOut =
+      columns % (blocking.across * core.panelWidth) == 0 || columns >= kManyTasks * core.panelWidth;
+  blocking.byRows =
+      byRows || (isPacked && blocking.down % threads == 0 && (rows >= columns || !columnsShareOut));
+  if (isPacked && threads > 1 && !isOnTiles(core)) cutFiner(blocking, product, core, threads);
   blocking.rows = roundUp(longestPart(rows, core.rowUnit, blocking.down), core.rowUnit);
   blocking.columns = roundUp(longestPart(columns, core.panelWidth, blocking.across), core.panelWidth);
   blocking.keeps = !blocking.dots && blocking.down > 1 && blocking.columns * depth * bytes <= keptBytes();
-  // Threads that share out the rows each read their own part of the left matrix, and all of the right.
-  const bool columnsShareOut =
-      columns % (blocking.across * core.panelWidth) == 0 || columns >= kManyTiles * core.panelWidth;
-  blocking.byRows = isPacked && blocking.down % threads == 0 && (rows >= columns || !columnsShareOut);
   return blocking;
 }
 

@@ -7,6 +7,10 @@ namespace frit::cpu {
 
 /// Multiplications that take about as long as waking the other threads several times over.
 constexpr int64_t kMinParallelProducts = 1 << 18;
+/// With so many tiles for each thread, one more hardly matters.
+constexpr int64_t kManyTasks = 16;
+/// A tile of fewer products takes too little time to be worth handing to another thread.
+constexpr int64_t kMinTileProducts = 1 << 19;
 
 /// The sums are computed one tile at a time, and each tile one block of the depth at a time. Only `dots` and
 /// `depth` affect the result, and they do not depend on the number of threads. run::Gemm explains the flags.
@@ -24,6 +28,10 @@ struct Blocking {
 
 /// How much data may stay in the second-level cache while other data stream through it.
 int64_t keptBytes();
+
+/// Threads that share out the rows each read all the weights, but only what they wrote themselves in the step
+/// before. Whether that moves less memory than sharing out the columns does.
+bool sharesOutRows(const Product& product, int threads);
 
 /// Whether the right factor is packed once, for all calls. A narrow weight is not: that would widen it.
 bool isPackedOnce(const Product& product, const Schedule& schedule);
