@@ -184,8 +184,8 @@ class Dispatcher {
       entry = nb::make_tuple(launcher, signature.identities);
       entries_[signature.key()] = entry;
     }
-    const auto& launcher = nb::cast<const Launcher&>(nb::handle(PyTuple_GetItem(entry.ptr(), 0)));
-    return launcher.launch(signature.tensors, args, kwargs);
+    const nb::handle launcher = PyTuple_GetItem(entry.ptr(), 0);
+    return nb::cast<const Launcher&>(launcher).launch(signature.tensors, args, kwargs);
   }
 
   /// For the garbage collector: a module may hold the callable that was compiled from it.
