@@ -1,5 +1,5 @@
 # Finds the libraries. Each comes from the system, or else from a package of the Python that is being built for:
-# pyproject.toml's build requirements bring all of them.
+# build_backend.py has pip bring those that are missing.
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -17,7 +17,8 @@ function(frit_find_header variable header package)
   if(${variable} AND NOT EXISTS ${${variable}}/${header})  # pip builds in a new folder each time
     unset(${variable} CACHE)
   endif()
-  find_path(${variable} ${header} HINTS ENV ${variable} PATHS ${packaged} DOC "The folder of ${header}")
+  find_path(${variable} ${header} HINTS ENV ${variable} PATHS ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES} ${packaged}
+            DOC "The folder of ${header}")
   if(NOT ${variable})
     message(FATAL_ERROR "${header} was not found: run tools/setup.sh build, or name its folder in ${variable}")
   endif()
