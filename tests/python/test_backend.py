@@ -202,7 +202,11 @@ def test_pytorchs_own_transformer_layers(route):
 
     args = torch.randn(2, 3, 8), torch.arange(6).view(2, 3) == 5, torch.ones(3, 3).triu(1).bool()
     with on_frit():
-        assert_same(route(function)(*args), function(*args))
+        actual = route(function)(*args)
+    torch.testing.assert_close(actual, function(*args))
+    # PyTorch 2.10's Dynamo loses the strides of attention's fast path, before any back end sees the graph.
+    reference = torch.compile(function, backend="eager") if route is compiled else function
+    assert_same(actual, reference(*args))
 
 
 def test_an_optimisers_step():
