@@ -1,8 +1,10 @@
 #!/bin/bash
 # Builds the source distribution and manylinux wheels into dist/: one for python3, and if that is older than 3.12,
-# also the one that serves 3.12 and later. PYTHON names the only Python to build for. Arguments go to `uv build`.
+# also the one that serves 3.12 and later. PYTHON names the only Python to build for, and DIST another folder.
+# Arguments go to `uv build`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+dist=${DIST:-dist}
 tools=$PWD/build-wheel/tools
 system_python=$(command -v python3)
 [[ -x $tools/bin/auditwheel ]] || { python3 -m venv "$tools" && "$tools/bin/pip" install --quiet uv patchelf auditwheel; }
@@ -23,10 +25,10 @@ if [[ -z ${PYTHON:-} ]] && ! has_stable_abi python3; then
 fi
 
 rm -rf build-wheel/plain
-uv build --quiet --sdist --python "$(command -v "${pythons[0]}")" --out-dir dist
-for python in "${pythons[@]}"; do  # one build folder, so that the second compiles only the bindings
+uv build --quiet --sdist --python "$(command -v "${pythons[0]}")" --out-dir "$dist"
+for python in "${pythons[@]}"; do  # in one folder, so that ccache would serve the second
   uv build --wheel --python "$(command -v "$python")" --out-dir build-wheel/plain -Cbuild-dir=build-wheel/cmake \
     -Ccmake.define.FRIT_BUNDLE_OPENMP=ON "$@"
 done
-auditwheel repair --exclude libgomp.so.1 --wheel-dir dist build-wheel/plain/*.whl
-for wheel in dist/*.whl; do auditwheel show "$wheel"; done
+auditwheel repair --exclude libgomp.so.1 --wheel-dir "$dist" build-wheel/plain/*.whl
+for wheel in "$dist"/*.whl; do auditwheel show "$wheel"; done

@@ -1,4 +1,4 @@
-"""Checks Frit with the oldest and newest compilers, fmt and PyTorch, and on emulated Arm.
+"""Checks Frit with the oldest and newest compilers, fmt and PyTorch, on emulated Arm, and as pip installs it.
 
 usage: matrix.py [PATTERN...]    runs the rows whose names match, or all. It needs build/bin/frit.
 What Debian lacks comes from conda-forge, through micromamba, into build-matrix/.
@@ -12,17 +12,20 @@ import math
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "build-matrix"
 FRIT = ROOT / "build/bin/frit"
 SAMPLE = ROOT / "tests/matrix/sample.ir"
+UV = ROOT / "build-wheel/tools/bin/uv"
+UNOPTIMISED = "-Ccmake.build-type=None"
 JOBS = os.environ.get("JOBS", str(os.cpu_count()))
 ARM_GCC = "aarch64-linux-gnu-g++"
 ARM_CLANG = "clang++ --target=aarch64-linux-gnu"
@@ -86,35 +89,99 @@ def check_kernels(name, frit=FRIT):
         assert_close(actual, expected, march)
 
 
-def build(name, fmt, targets, *options):
+def fmt_prefix(version):
+    return conda(f"fmt-{version.split('.')[0]}", f"fmt={version}", "--no-deps")
+
+
+def build(name, targets, *options):
     """Unoptimised, as building takes longer than running."""
-    headers = conda(f"fmt-{fmt.split('.')[0]}", f"fmt={fmt}", "--no-deps") / "include"
     folder = WORK / f"build-{name}"
-    common = ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_BUILD_TYPE=None", f"-DFRIT_FMT_DIR={headers}"]
-    run("cmake", "-S", ROOT, "-B", folder, *common, *options)
-    run("cmake", "--build", folder, "-j", JOBS, "--target", *targets)
+    common = ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_BUILD_TYPE=None", "-DFRIT_CUDA=OFF"]
+    run("cmake", "-S", ROOT, "-B", folder, "-G", "Unix Makefiles", *common, *options)
+    run("cmake", "--build", folder, "-j", JOBS, "--target", *targets, "--", "-k")
     return folder / "bin"
 
 
 def check_library(name, fmt):
     # conda's compiler does not look in /usr/include, so every row gets copies of the other headers.
     prefix = conda("headers", "cli11", "nlohmann_json", "xxhash", "zlib")
-    options = [f"-DCMAKE_CXX_COMPILER={compiler(name)}", f"-DCMAKE_PREFIX_PATH={prefix}", "-DFRIT_CUDA=OFF"]
-    check_kernels(name, build(name, fmt, ["frit_cli"], "-DFRIT_BUILD_TESTS=OFF", *options) / "frit")
+    options = [f"-DCMAKE_CXX_COMPILER={compiler(name)}", f"-DCMAKE_PREFIX_PATH={fmt_prefix(fmt)};{prefix}"]
+    if name.startswith("clang"):  # Debian holds the OpenMP library of one clang at a time
+        openmp = conda("openmp", "llvm-openmp")
+        options.append(f"-DCMAKE_CXX_FLAGS=-isystem {openmp}/include")
+        options.append(f"-DCMAKE_EXE_LINKER_FLAGS=-L{openmp}/lib -Wl,-rpath,{openmp}/lib")
+    check_kernels(name, build(name, ["frit_cli"], "-DFRIT_BUILD_TESTS=OFF", *options) / "frit")
+
+
+@cache
+def distributions():
+    """What `make wheel` gives, but unoptimised, and so kept out of dist/."""
+    folder = WORK / "dist"
+    shutil.rmtree(folder, ignore_errors=True)
+    run("tools/setup.sh", "build", "python")
+    run("tools/wheel.sh", UNOPTIMISED, DIST=folder, CMAKE_BUILD_PARALLEL_LEVEL=JOBS)
+    return folder
+
+
+def check_installed(python, source, *options, **variables):
+    """Installs Frit into a new environment outside the checkout, and uses it there."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        run(python, "-m", "venv", folder / "venv")
+        python = folder / "venv/bin/python"
+        run(python, "-m", "pip", "install", "--no-cache-dir", source, *options, **variables)
+        # uv installs PyTorch in a fraction of pip's time.
+        (folder / "excluded.txt").write_text("triton")
+        packages = ["torch~=2.16.0", "safetensors", "onnx", "--excludes", folder / "excluded.txt"]
+        run(UV, "pip", "install", "--python", python, *packages)
+        run(python, "-I", ROOT / "tests/matrix/installed.py", folder)
+
+
+def check_wheels():
+    wheels = sorted(distributions().glob("*manylinux*.whl"))
+    assert any("abi3" in wheel.name for wheel in wheels), "there is no wheel for the stable ABI"
+    for wheel in wheels:
+        if "abi3" in wheel.name:  # on a later Python than the one it was built for
+            check_installed(conda("python-3.13", "python=3.13") / "bin/python", wheel)
+        else:
+            check_installed("python3", wheel)
+
+
+def check_source(kind, name):
+    """Builds as on a machine that has only a compiler: it sees /usr/include without the libraries."""
+    commit = run("git", "rev-parse", "HEAD").strip()
+    source = next(distributions().glob("*.tar.gz")) if kind == "sdist" else f"git+file://{ROOT}@{commit}"
+    include = WORK / "bare/usr/include"
+    shutil.rmtree(include, ignore_errors=True)
+    include.mkdir(parents=True)
+    for path in Path("/usr/include").iterdir():
+        if not re.match(r"fmt$|CLI$|nlohmann$|xxh|zlib|zconf|boost$|doctest$", path.name):
+            (include / path.name).symlink_to(path)
+    check_installed(
+        "python3",
+        source,
+        UNOPTIMISED,
+        "-Ccmake.define.FRIT_CUDA=OFF",
+        "-Ccmake.define.CMAKE_IGNORE_PREFIX_PATH=/;/usr;/usr/local",
+        CXX=compiler(name),
+        CXXFLAGS=f"-isysroot {WORK / 'bare'}",
+        CMAKE_BUILD_PARALLEL_LEVEL=JOBS,
+    )
 
 
 def check_torch(version):
     packages = ["python=3.12", f"pytorch-cpu={version}", "pytest", "safetensors", "numpy", "pip"]
     python = conda(f"torch-{version}", *packages) / "bin/python"
-    run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", ROOT, "-Ccmake.build-type=None")
+    run(python, "-m", "pip", "install", "--force-reinstall", "--no-deps", *distributions().glob("*abi3*.whl"))
     files = [f"tests/python/test_{name}.py" for name in ("backend", "compile", "programs")]
-    run(python, "-m", "pytest", "-q", *files)
+    run(python, "-m", "pytest", "-q", "--show-capture=no", *files)
 
 
 def check_arm_library():
     run("tools/setup.sh", "arm")
-    options = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_CXX_COMPILER={ARM_GCC}", "-DFRIT_CUDA=OFF"]
-    folder = build("arm", "8.0.1", ["ops_tests", "fusion_tests"], *options)
+    options = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_CXX_COMPILER={ARM_GCC}"]
+    options.append(f"-DFRIT_FMT_DIR={fmt_prefix('8.0.1')}/include")
+    folder = build("arm", ["ops_tests", "fusion_tests"], *options)
     run(*QEMU, folder / "ops_tests", "--test-case=kernels*sample*", CXX=ARM_GCC)
     run(*QEMU, folder / "fusion_tests", "--test-case=random graphs agree with the interpreter", CXX=ARM_GCC)
 
@@ -157,6 +224,11 @@ ROWS = {
     "arm-library": check_arm_library,
     "library-g++-11": partial(check_library, "g++-11", "8.0.1"),
     "library-g++-16": partial(check_library, "g++-16", "12"),
+    "library-clang-13": partial(check_library, "clang-13", "8.0.1"),
+    "library-clang-22": partial(check_library, "clang-22", "12"),
+    "install-wheels": check_wheels,
+    "install-sdist": partial(check_source, "sdist", "g++-12"),
+    "install-git": partial(check_source, "git", "g++-11"),
     "torch-2.10": partial(check_torch, "2.10"),
 }
 
