@@ -7,7 +7,7 @@
 #   PYTHON       an interpreter with PyTorch, nanobind and pytest (python3)
 #   CASES        the folder of check_cases.py and cases/ (shared, or else ../shared)
 #   CMAKE_FLAGS  options for CMake
-#   EMULATE=1    rehearse on the emulator
+#   EMULATE=1    rehearse on the emulator, with a sample of the benchmarks on the CPU
 set -uo pipefail
 cd "$(dirname "$0")/.."
 build=$(realpath -m "${1:-build-gpu}")
@@ -34,8 +34,10 @@ step() {
 }
 
 targets=(frit_cli gpu_tests) tests=$build/bin/gpu_tests on_gpu=(env)
+workloads=(--device cuda) models=(resnet18 mobilenetv3 vit_small resnet50 convnext) threads=(1 4 16)
 if [[ ${EMULATE:-} ]]; then  # PyTorch must not see the emulator, so only Frit's own programs do
   targets+=(cuda_tests) tests=$build/bin/cuda_tests on_gpu+=("LD_LIBRARY_PATH=$build/emulator")
+  workloads=(--device cpu --only lstm_cell) models=(resnet18) threads=(1)
 fi
 command -v ninja >/dev/null && [[ ! -f $build/CMakeCache.txt ]] && export CMAKE_GENERATOR=Ninja
 read -ra flags <<<"${CMAKE_FLAGS:-}"
@@ -48,6 +50,9 @@ fi
 keep_going=(-k)
 [[ -f $build/build.ninja ]] && keep_going+=(0)
 step build 85 cmake --build "$build" -j "$(nproc)" --target "${targets[@]}" -- "${keep_going[@]}"
+# A compiler from outside the system has a newer libstdc++, and PyTorch would load the system's first.
+runtime=$(ldd "$build"/python/frit/_core*.so 2>/dev/null | awk '$1 ~ /^libstdc\+\+/ { print $3 }')
+with_frit=(env "LD_PRELOAD=$runtime ${LD_PRELOAD:-}" "$python")
 step doctor 90 bash -c '"$@" | tee /dev/stderr | grep -q "cuda:0 is"' - "${on_gpu[@]}" "$build/bin/frit" doctor
 
 # The checks run side by side, and have half of the time that is left. Nothing is timed meanwhile.
@@ -62,17 +67,18 @@ else
 fi
 # One test makes the driver return errors on purpose, and the largest would take hours.
 for tool in memcheck racecheck; do
+  [[ ${EMULATE:-} ]] && note $tool "SKIPPED: it needs the real driver" && continue
   step $tool $checked compute-sanitizer --tool $tool --error-exitcode 1 \
     "$tests" --duration --test-case-exclude='running out of*,a tensor of more than*,a batch of more than*' &
 done
-step pytorch $checked "$python" -m pytest -v -p no:cacheprovider tests/python/test_cuda.py &
+step pytorch $checked "${with_frit[@]}" -m pytest -v -p no:cacheprovider tests/python/test_cuda.py &
 # These models need no download.
-scaling=("$python" -m tools.bench.scaling "$build/models" --only resnet18 mobilenetv3 vit_small resnet50 convnext)
+scaling=("${with_frit[@]}" -m tools.bench.scaling "$build/models" --only "${models[@]}")
 step export $checked "${scaling[@]}" --threads &
 wait
 
-step benchmark $(((100 * SECONDS / limit + 100) / 2)) "$python" -m tools.bench --device cuda --suites large
-step cpu-models 100 "${scaling[@]}" --threads 1 4 16
+step benchmark $(((100 * SECONDS / limit + 100) / 2)) "${with_frit[@]}" -m tools.bench "${workloads[@]}" --suites large
+step cpu-models 100 "${scaling[@]}" --threads "${threads[@]}"
 
 echo "Finished in $SECONDS s. The logs are in $results"
 ! grep -q FAILED "$results/summary.txt"
