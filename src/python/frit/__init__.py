@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
+from . import _openmp  # noqa: F401 (it must come before _core)
 from ._core import (
     CompiledFusion,
     Error,
