@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
@@ -45,7 +46,7 @@ def example(number: Any, unknown: int = _LIKELY_SIZES[0]) -> Any:
         return node.hint
     sizes = getattr(node.shape_env, "backed_var_to_val", None)  # older versions of PyTorch lack it
     known = node.expr.xreplace(node.shape_env.var_to_val if sizes is None else sizes)
-    return node.pytype(known.xreplace(dict.fromkeys(known.free_symbols, unknown)))
+    return node.pytype(known.xreplace(dict.fromkeys(known.free_symbols, sympy.Integer(unknown))))
 
 
 def check_tensor(tensor: torch.Tensor) -> None:
