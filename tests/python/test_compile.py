@@ -391,6 +391,16 @@ def test_the_remedies_that_errors_name_work():
     assert_same(frit.compile(torch.func.grad(lambda x: x.sin().sum()))(x), x.cos())
 
 
+def test_derivatives_of_each_kind():
+    def function(x):
+        pulled = torch.func.vjp(torch.sin, x)[1](x)
+        pushed = torch.func.jvp(torch.sin, (x,), (x,))
+        return pulled, pushed, torch.func.grad(lambda x: torch.func.grad(torch.sin)(x))(x.sum())
+
+    x = torch.randn(4)
+    assert_same(frit.compile(function)(x), function(x))
+
+
 def test_a_profilers_label_is_passed_over():
     x = torch.ones(4)
     assert_same(frit.compile(torch.profiler.record_function("label")(axpy))(x, x), axpy(x, x))

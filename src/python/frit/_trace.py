@@ -22,6 +22,7 @@ from ._core import Dispatcher, Error
 from ._decompositions import decompositions
 from ._examples import Examples
 from ._launch import progress
+from ._older_torch import repairing_older_torch
 from ._ops import (
     KNOWN,
     SYMBOLIC,
@@ -134,6 +135,7 @@ class Trace(TorchDispatchMode):
             progress("tracing"),
             self.modules.watch(self._is_scratch),
             _inlining(),
+            repairing_older_torch(),
             torch.inference_mode(),
             self._symbolic,
         ):
