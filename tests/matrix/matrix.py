@@ -181,6 +181,7 @@ def check_arm_library():
     run("tools/setup.sh", "arm")
     options = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_CXX_COMPILER={ARM_GCC}"]
     options.append(f"-DFRIT_FMT_DIR={fmt_prefix('8.0.1')}/include")
+    options.append("-DCMAKE_CXX_FLAGS=-O1")  # unoptimised code is too slow to emulate
     folder = build("arm", ["ops_tests", "fusion_tests"], *options)
     run(*QEMU, folder / "ops_tests", "--test-case=kernels*sample*", CXX=ARM_GCC)
     run(*QEMU, folder / "fusion_tests", "--test-case=random graphs agree with the interpreter", CXX=ARM_GCC)
