@@ -13,7 +13,7 @@ ALLOWED: dict[str, set[str]] = {
     "base": set(),
     "graph": set(),
     "expr": set(),
-    "lower": {"graph", "expr"},
+    "lower": {"graph", "expr", "interp"},
     "ops": {"expr", "lower"},
     "interp": {"expr"},
     "fuse": {"expr"},

@@ -58,7 +58,7 @@ struct Stage {
   mutable Digest digest;    ///< Of its definition and all that it reads.
 
   /// Its elements, once they have been worked out while planning: see lower/values/known.h.
-  mutable std::shared_ptr<const std::vector<Scalar>> known;
+  mutable std::optional<Tensor> known;
 };
 
 /// A handle on a stage: the tensor type that ops are lowered with. A default StageRef is null.

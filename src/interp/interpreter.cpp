@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/tensor.h"
@@ -11,15 +10,13 @@
 namespace frit {
 namespace {
 
-/// The tensor of each stage that has been evaluated and is still needed, by id.
-using StageValues = std::vector<std::optional<Tensor>>;
-
 /// Evaluates the expressions of one stage at a point of its domain.
 class PointEvaluator {
  public:
-  PointEvaluator(const Stage& stage, const StageValues& tensors)
-      : stage_(stage), tensors_(tensors), nodes_(nodesOf(stage)), values_(nodes_.size()) {
+  PointEvaluator(const Stage& stage, const Sources& sources)
+      : stage_(stage), nodes_(nodesOf(stage)), values_(nodes_.size()) {
     for (const Node* node : nodes_) {
+      loaded_.push_back(node->stage ? &sources(*node->stage) : nullptr);
       auto& operands = operands_.emplace_back();
       for (size_t k = 0; k < 3; ++k) operands[k] = node->operands[k] ? slotOf(node->operands[k].node()) : 0;
     }
@@ -79,7 +76,7 @@ class PointEvaluator {
         if (operand(1).integer() == 0) throw Error(node.message);
         return operand(0);
       case Op::Load: {
-        const Tensor& tensor = tensors_[node.stage->id].value();
+        const Tensor& tensor = *loaded_[slot];
         if (const auto offset = offsetIn(tensor, node.indices))
           return readElement(tensor.data(), node.dtype, *offset);
         if (!node.operands[0]) fail("index out of range for a tensor of shape {}", str(tensor.sizes()));
@@ -90,9 +87,9 @@ class PointEvaluator {
   }
 
   const Stage& stage_;
-  const StageValues& tensors_;
   std::vector<const Node*> nodes_;
   std::vector<std::array<size_t, 3>> operands_;
+  std::vector<const Tensor*> loaded_;
   std::vector<Scalar> values_;
   const Shape* point_ = nullptr;
 };
@@ -148,24 +145,24 @@ void evaluatePoints(const Stage& stage, PointEvaluator& evaluator, const Tensor&
   } while (advance(point, stage.domain));
 }
 
-Tensor evaluateStage(const Stage& stage, const StageValues& tensors, const std::vector<Tensor>& arguments,
-                     bool baseIsSpare) {
-  if (stage.kind == Stage::Kind::Input) return arguments.at(stage.argument);
+}  // namespace
+
+Tensor evaluateStage(const Stage& stage, const Sources& sources, bool baseIsSpare) {
   if (stage.tensor) return *stage.tensor;
-  Tensor result = baseIsSpare ? tensors[stage.base->id].value() : emptyLike(stage);
+  Tensor result = baseIsSpare ? sources(*stage.base) : emptyLike(stage);
   if (stage.kind == Stage::Kind::Update && !baseIsSpare) {
-    std::memset(result.data(), 0, result.numel() * elementSize(stage.dtype));
-    if (stage.base) copyElements(tensors[stage.base->id].value(), result);
+    std::memset(result.data(), 0, bytesOf(result));
+    if (stage.base) copyElements(sources(*stage.base), result);
   }
   if (numel(stage.domain) == 0) return result;
   if (stage.kind == Stage::Kind::Routine) {
     std::vector<Tensor> operands;
     operands.reserve(stage.operands.size());
-    for (const Expr& load : stage.operands) operands.push_back(contiguous(tensors[load->stage->id].value()));
+    for (const Expr& load : stage.operands) operands.push_back(contiguous(sources(*load->stage)));
     evaluateRoutine(stage, operands, result);
     return result;
   }
-  PointEvaluator evaluator(stage, tensors);
+  PointEvaluator evaluator(stage, sources);
   if (stage.kind == Stage::Kind::Reduce || stage.kind == Stage::Kind::Fold) {
     evaluateReduction(stage, evaluator, result.data());
   } else {
@@ -173,8 +170,6 @@ Tensor evaluateStage(const Stage& stage, const StageValues& tensors, const std::
   }
   return result;
 }
-
-}  // namespace
 
 std::vector<Tensor> interpret(const Program& program, const std::vector<Tensor>& arguments) {
   std::vector<StageRef> wanted = program.outputs;
@@ -196,13 +191,15 @@ std::vector<Tensor> interpret(const Program& program, const std::vector<StageRef
     for (const int source : sources[id]) ++reads[source];
   }
 
-  StageValues tensors(stages.size());
+  std::vector<std::optional<Tensor>> tensors(stages.size());  // of the stages that are still needed
+  const Sources evaluated = [&](const Stage& source) -> const Tensor& { return tensors[source.id].value(); };
   for (const StageRef& stage : stages) {
     if (reads[stage->id] == 0) continue;
     const bool baseIsSpare =
         stage->base && stages[stage->base->id]->kind == Stage::Kind::Update && reads[stage->base->id] == 1;
     try {
-      tensors[stage->id] = evaluateStage(*stage, tensors, arguments, baseIsSpare);
+      tensors[stage->id] = stage->kind == Stage::Kind::Input ? arguments.at(stage->argument)
+                                                             : evaluateStage(*stage, evaluated, baseIsSpare);
     } catch (const Error& error) {
       fail("{}: {}", program.locate(stage->origin), error.what());
     }

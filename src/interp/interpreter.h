@@ -15,4 +15,9 @@ std::vector<Tensor> interpret(const Program& program, const std::vector<Tensor>&
 std::vector<Tensor> interpret(const Program& program, const std::vector<StageRef>& wanted,
                               const std::vector<Tensor>& arguments);
 
+/// Gives the elements of a stage that another reads.
+using Sources = std::function<const Tensor&(const Stage&)>;
+/// One stage that is not an Input. If `baseIsSpare`, an Update overwrites its base.
+Tensor evaluateStage(const Stage& stage, const Sources& sources, bool baseIsSpare = false);
+
 }  // namespace frit

@@ -13,6 +13,6 @@ namespace frit {
 std::optional<std::vector<Scalar>> knownElements(const StageRef& tensor);
 
 /// A stage with these elements, which reach a kernel as parameters.
-StageRef knownStage(Shape shape, DType dtype, std::vector<Scalar> elements);
+StageRef knownStage(Shape shape, DType dtype, const std::vector<Scalar>& elements);
 
 }  // namespace frit

@@ -22,15 +22,15 @@ Array expect(const Array& input, DType dtype, const std::optional<Shape>& sizes,
 Operand settle(const Operand& value) {
   if (!value.isTensor() || value.tensor().numel() != 1) return value;
   const StageRef tensor = value.tensor();
-  std::optional<std::vector<Scalar>> known = knownElements(tensor);
-  return known ? knownStage(tensor.shape(), tensor.dtype(), std::move(*known)) : tensor;
+  const std::optional<std::vector<Scalar>> known = knownElements(tensor);
+  return known ? knownStage(tensor.shape(), tensor.dtype(), *known) : tensor;
 }
 
 StageRef shapeOf(const Array& x, int64_t start, const Operand& end) {
   const Slice slice = resolveSlice(x.rank(), start, end, 1);
   std::vector<Scalar> sizes(slice.count);
   for (int64_t k = 0; k < slice.count; ++k) sizes[k] = Scalar::ofInteger(x.size(slice.start + k));
-  return knownStage({slice.count}, DType::Int64, std::move(sizes));
+  return knownStage({slice.count}, DType::Int64, sizes);
 }
 
 Array reshape(const Array& x, Shape sizes, bool allowZero) {

@@ -10,42 +10,23 @@
 namespace frit {
 namespace {
 
-/// Folds an expression over tensors of one element into a constant or a parameter, or gives null. `budget`
-/// bounds the work and the recursion: a trace's arithmetic on sizes is short.
-Expr foldKnown(const Expr& value, int& budget) {
-  if (--budget < 0) return {};
-  if (value->op == Op::Constant || value->op == Op::Parameter) return value;
-  if (value->op == Op::Load) {
-    const Stage& stage = *value->stage;
-    if (numel(stage.shape) != 1 || value->operands[0]) return {};
-    if (stage.tensor && stage.tensor->device().kind == Device::CPU) {
-      return parameter(stage.dtype, readElement(stage.tensor->data(), stage.dtype, 0));
-    }
-    return stage.kind == Stage::Kind::Compute ? foldKnown(stage.body, budget) : Expr();
-  }
-  if (value->op < Op::Cast) return {};
-  std::array<Expr, 3> known;
-  for (size_t k = 0; k < known.size() && value->operands[k]; ++k) {
-    known[k] = foldKnown(value->operands[k], budget);
-    if (!known[k]) return {};
-  }
-  if (value->op == Op::Cast) return cast(known[0], value.dtype());
-  if (value->op == Op::Select) return select(known[0], known[1], known[2]);
-  if (value->op != Op::Check) return apply(value->op, known[0], known[1], known[2]);
-  if (known[1]->value.integer() == 0) fail("{}", value->message);
-  return known[0];
+/// Whether a stage of one element follows from literals alone. `budget` bounds the work and the recursion: a
+/// trace's arithmetic on constants is short.
+bool followsFromLiterals(const Stage& stage, int& budget) {
+  if (--budget < 0 || stage.kind != Stage::Kind::Compute || numel(stage.shape) != 1) return false;
+  return std::ranges::all_of(nodesOf(stage), [&](const Node* node) {
+    return node->stage ? followsFromLiterals(*node->stage, budget)
+                       : node->op != Op::Parameter && node->op != Op::Index;
+  });
 }
 
 Operand itemOf(const Call& call) {
   if (call[0].isNumber()) return call[0];
   const StageRef tensor = call[0].tensor();
   if (tensor.numel() != 1) fail("expected a tensor of one element, got shape {}", str(tensor.shape()));
-  int budget = 500;
-  const Expr known = foldKnown(tensor.load(Indices(tensor.rank())), budget);
-  if (!known) return call.lowering().numberOf(tensor);
-  const DType integer = known.dtype() == DType::Bool ? DType::Bool : DType::Int64;
-  return Number{isFloating(known.dtype()) ? DType::Float64 : integer, known->value,
-                known->op == Op::Parameter};
+  Number number = call.lowering().numberOf(tensor);
+  if (int budget = 500; followsFromLiterals(*tensor, budget)) number.varying = false;
+  return number;
 }
 
 /// The number, or the list of numbers, that a tensor of rank 0 or 1 holds.
