@@ -6,26 +6,29 @@
 #include <cstring>
 #include <limits>
 
+#include "base/error.h"
+
 namespace frit {
 namespace {
 
 struct DTypeFacts {
   const char* name;
   int64_t size;
+  int64_t code;  ///< PyTorch's ScalarType.
 };
 
-constexpr std::array<DTypeFacts, 12> kDTypes{{{"bool", 1},
-                                              {"uint8", 1},
-                                              {"int8", 1},
-                                              {"int16", 2},
-                                              {"int32", 4},
-                                              {"int64", 8},
-                                              {"float16", 2},
-                                              {"bfloat16", 2},
-                                              {"float32", 4},
-                                              {"float64", 8},
-                                              {"quint8", 1},
-                                              {"qint8", 1}}};
+constexpr std::array<DTypeFacts, 12> kDTypes{{{"bool", 1, 11},
+                                              {"uint8", 1, 0},
+                                              {"int8", 1, 1},
+                                              {"int16", 2, 2},
+                                              {"int32", 4, 3},
+                                              {"int64", 8, 4},
+                                              {"float16", 2, 5},
+                                              {"bfloat16", 2, 15},
+                                              {"float32", 4, 6},
+                                              {"float64", 8, 7},
+                                              {"quint8", 1, 13},
+                                              {"qint8", 1, 12}}};
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -88,6 +91,14 @@ void writeAs(void* data, int64_t offset, T value) {
 
 const char* name(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).name; }
 int64_t elementSize(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).size; }
+int64_t scalarTypeCode(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).code; }
+
+DType dtypeWithCode(int64_t code) {
+  const auto* found = std::ranges::find(kDTypes, code, &DTypeFacts::code);
+  if (found == kDTypes.end())
+    fail("the {}dtype with code {} is not supported", code >= 8 && code <= 10 ? "complex " : "", code);
+  return static_cast<DType>(found - kDTypes.begin());
+}
 
 DType promoteTypes(DType a, DType b) {
   const auto [low, high] = std::minmax(a, b);

@@ -28,6 +28,9 @@ constexpr DType computeType(DType dtype) {
 
 /// torch.promote_types.
 DType promoteTypes(DType a, DType b);
+/// The int that stands for a dtype among an op's operands, such as 6 for Float32.
+int64_t scalarTypeCode(DType dtype);
+DType dtypeWithCode(int64_t code);
 
 /// One value, whose dtype is known from its context. Floats are held as doubles and the rest as int64.
 struct Scalar {

@@ -86,7 +86,7 @@ class ir::Builder {
   Value valueOf(int64_t integer) { return constant({integer}, namedType("int")); }
   Value valueOf(double real) { return constant({real}, namedType("float")); }
   Value valueOf(const std::string& text) { return constant({text}, namedType("str")); }
-  Value valueOf(DType dtype) { return valueOf(torchCode(dtype)); }
+  Value valueOf(DType dtype) { return valueOf(scalarTypeCode(dtype)); }
 
   Value valueOf(const std::vector<Value::Operand>& list) {
     std::vector<ValueId> items = valuesOf(list);

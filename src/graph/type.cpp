@@ -12,27 +12,9 @@
 namespace frit::ir {
 namespace {
 
-struct TorchDType {
-  DType dtype;
-  std::string_view name;
-  int64_t code;
-};
-
 /// In the order of DType.
-constexpr std::array<TorchDType, 12> kTorchDTypes = {{
-    {DType::Bool, "Bool", 11},
-    {DType::UInt8, "Byte", 0},
-    {DType::Int8, "Char", 1},
-    {DType::Int16, "Short", 2},
-    {DType::Int32, "Int", 3},
-    {DType::Int64, "Long", 4},
-    {DType::Float16, "Half", 5},
-    {DType::BFloat16, "BFloat16", 15},
-    {DType::Float32, "Float", 6},
-    {DType::Float64, "Double", 7},
-    {DType::QUInt8, "QUInt8", 13},
-    {DType::QInt8, "QInt8", 12},
-}};
+constexpr std::array<std::string_view, 12> kTorchNames = {
+    "Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double", "QUInt8", "QInt8"};
 
 bool isContainer(std::string_view name) {
   return name == "Dict" || name == "NamedTuple" || name == "Union" || name == "Future" || name == "Await" ||
@@ -151,14 +133,12 @@ void checkWeight(const std::string& weight, const Type& type, DType dtype, const
 
 bool holdsTensor(const Type& type) { return type.kind == Type::Kind::Tensor || type.text == "Tensor?"; }
 
-std::string_view torchName(DType dtype) { return kTorchDTypes.at(static_cast<size_t>(dtype)).name; }
-int64_t torchCode(DType dtype) { return kTorchDTypes.at(static_cast<size_t>(dtype)).code; }
+std::string_view torchName(DType dtype) { return kTorchNames.at(static_cast<size_t>(dtype)); }
 
 std::optional<DType> dtypeOfTorchName(std::string_view name) {
-  for (const TorchDType& entry : kTorchDTypes) {
-    if (entry.name == name) return entry.dtype;
-  }
-  return std::nullopt;
+  const auto* found = std::ranges::find(kTorchNames, name);
+  if (found == kTorchNames.end()) return std::nullopt;
+  return static_cast<DType>(found - kTorchNames.begin());
 }
 
 }  // namespace frit::ir

@@ -1,6 +1,7 @@
 // Types, as TorchScript spells them.
 #pragma once
 
+#include "base/dtype.h"
 #include "graph/ir.h"
 #include "graph/reader.h"
 
@@ -12,13 +13,11 @@ Type namedType(std::string_view name);
 /// The complete type of a contiguous CPU tensor.
 Type tensorType(DType dtype, const Shape& sizes);
 
-/// As "Float" or "Long".
 /// Fails unless a weight has the dtype and sizes of `type`.
 void checkWeight(const std::string& weight, const Type& type, DType dtype, const Shape& sizes);
 
+/// As "Float" or "Long".
 std::string_view torchName(DType dtype);
 std::optional<DType> dtypeOfTorchName(std::string_view name);
-/// The int that stands for a dtype among an op's operands.
-int64_t torchCode(DType dtype);
 
 }  // namespace frit::ir

@@ -56,14 +56,4 @@ std::string lengthBytes(uint64_t length, int bytes);
 /// Writes `header` and then each tensor in row-major order. The file appears whole or not at all.
 void writeFile(const std::string& path, std::string_view header, const std::vector<Tensor>& tensors);
 
-/// Calls `action`, and puts `context`, such as a path, in front of the message of its failure.
-template <class Action>
-auto withContext(const std::string& context, const Action& action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    fail("{}: {}", context, error.what());
-  }
-}
-
 }  // namespace frit::io

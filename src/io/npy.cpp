@@ -172,14 +172,14 @@ Tensor io::readNpy(InputFile& file) {
 }
 
 Tensor loadNpy(const std::string& path) {
-  return io::withContext(path, [&] {
+  return withContext(path, [&] {
     io::InputFile file(path);
     return io::readNpy(file);
   });
 }
 
 void saveNpy(const std::string& path, const Tensor& tensor) {
-  io::withContext(path, [&] { io::writeFile(path, npyHeaderOf(tensor), {tensor}); });
+  withContext(path, [&] { io::writeFile(path, npyHeaderOf(tensor), {tensor}); });
 }
 
 }  // namespace frit

@@ -49,7 +49,7 @@ Shape integersOf(const Json& object, const char* field) {
 }
 
 Entry entryOf(const std::string& key, const Json& object) {
-  return io::withContext(fmt::format("tensor {}", inQuotes(key)), [&]() -> Entry {
+  return withContext(fmt::format("tensor {}", inQuotes(key)), [&]() -> Entry {
     const std::string code = object.value("dtype", "");
     const auto* known = std::find(kSafetensorsCodes.begin(), kSafetensorsCodes.end(), code);
     const bool isLacking = known == kSafetensorsCodes.end();
@@ -151,7 +151,7 @@ using NamedTensors = std::map<std::string, Tensor>;
 using TakeTensor = Tensor (io::InputFile::*)(const Shape&, DType);
 
 NamedTensors readSafetensors(const std::string& path, TakeTensor take) {
-  return io::withContext(path, [&] {
+  return withContext(path, [&] {
     io::InputFile file(path);
     NamedTensors tensors;
     for (const Entry& entry : readEntries(file)) {
@@ -183,7 +183,7 @@ NamedTensors readCheckpoint(const std::string& path, TakeTensor take) {
   if (!path.ends_with(".index.json")) return readSafetensors(path, take);
   std::map<std::string, NamedTensors> shards;
   NamedTensors tensors;
-  for (const auto& [key, shard] : io::withContext(path, [&] { return readShardIndex(path); })) {
+  for (const auto& [key, shard] : withContext(path, [&] { return readShardIndex(path); })) {
     if (shard.find('/') != std::string::npos)
       fail("{}: the shard {} is not in the same folder", path, inQuotes(shard));
     if (!shards.contains(shard))
@@ -204,7 +204,7 @@ std::map<std::string, Tensor> io::mapSafetensors(const std::string& path) {
 }
 
 void saveSafetensors(const std::string& path, const std::map<std::string, Tensor>& tensors) {
-  io::withContext(path, [&] { writeSafetensors(path, tensors); });
+  withContext(path, [&] { writeSafetensors(path, tensors); });
 }
 
 }  // namespace frit

@@ -37,7 +37,7 @@ ir::Graph loadExport(const std::filesystem::path& folder) {
   ir::Graph graph = loadText(folder / "graph.ir");
   const std::string file = folder / "weights.safetensors";
   const std::map<std::string, Tensor> weights = io::mapSafetensors(file);
-  io::withContext(file, [&] {
+  withContext(file, [&] {
     for (ir::Input& input : graph.inputs) {
       const ir::Type& type = graph.values[input.value].type;
       if (const auto found = weights.find(input.name); found != weights.end()) {

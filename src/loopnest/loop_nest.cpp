@@ -14,12 +14,10 @@ using namespace loopnest;
 void changeNest(std::shared_ptr<const void>& impl, const char* primitive,
                 const std::function<void(Nest&)>& change) {
   auto nest = std::make_shared<Nest>(*static_cast<const Nest*>(impl.get()));
-  try {
+  withContext(primitive, [&] {
     change(*nest);
     checkModes(nest->root);
-  } catch (const Error& error) {
-    fail("{}: {}", primitive, error.what());
-  }
+  });
   impl = std::move(nest);
 }
 

@@ -1,22 +1,14 @@
 #include "lower/refusals.h"
 
+#include <algorithm>
 #include <array>
-#include <string>
 
 namespace frit {
 namespace {
 
-struct Refusal {
-  std::string_view names;  ///< Without their namespaces, and each between spaces.
-  const char* reason;
-};
-
-constexpr std::array<Refusal, 2> kRefusals{{
-    {" CallMethod CallFunction ",
-     "the body of the call is not in this text; print the module's inlined_graph"},
-    {" complex polar view_as_complex view_as_real imag angle fft_fft fft_ifft fft_rfft fft_irfft ",
-     "complex numbers are not supported"},
-}};
+/// Without their namespace.
+constexpr std::array kComplexOps{"complex", "polar",   "view_as_complex", "view_as_real", "imag",
+                                 "angle",   "fft_fft", "fft_ifft",        "fft_rfft",     "fft_irfft"};
 
 }  // namespace
 
@@ -30,11 +22,9 @@ const char* refusalFor(std::string_view op) {
   }
   std::string_view bare = op.substr(op.rfind(':') + 1);
   if (bare.ends_with('_')) bare.remove_suffix(1);
-  const std::string word = std::string(" ").append(bare).append(" ");
-  for (const Refusal& refusal : kRefusals) {
-    if (refusal.names.find(word) != kAbsent) return refusal.reason;
-  }
-  return "unknown op";
+  if (bare == "CallMethod" || bare == "CallFunction")
+    return "the body of the call is not in this text; print the module's inlined_graph";
+  return std::ranges::count(kComplexOps, bare) > 0 ? "complex numbers are not supported" : "unknown op";
 }
 
 }  // namespace frit

@@ -1,9 +1,9 @@
 #include "lower/schema.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
+#include "graph/number.h"
 
 namespace frit {
 namespace {
@@ -33,12 +33,6 @@ std::vector<std::string_view> splitAtCommas(std::string_view text) {
   return parts;
 }
 
-template <class T>
-bool parseWhole(std::string_view text, T& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
 Operand parseDefault(std::string_view text, bool real) {
   if (text == "None") return {};
   if (text == "True" || text == "False") return text == "True";
@@ -52,8 +46,8 @@ Operand parseDefault(std::string_view text, bool real) {
     }
     return items;
   }
-  if (int64_t value = 0; !real && parseWhole(text, value)) return value;
-  if (double value = 0; parseWhole(text, value)) return value;
+  if (const auto value = ir::toNumber<int64_t>(text); value && !real) return *value;
+  if (const auto value = ir::toNumber<double>(text)) return *value;
   fail("cannot read the default '{}'", text);
 }
 

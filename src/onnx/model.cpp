@@ -15,17 +15,8 @@ namespace {
 /// Each tensor of a sequence is an input of the graph.
 constexpr int64_t kMaxSequenceLength = 1 << 16;
 
-template <class Action>
-auto naming(const std::string& name, const Action& action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    fail("{}: {}", name, error.what());
-  }
-}
-
 const ElementType& elementTypeOf(const proto::Port& port, const char* role) {
-  return *naming(fmt::format("the {} {}", role, inQuotes(port.name)), [&] {
+  return *withContext(fmt::format("the {} {}", role, inQuotes(port.name)), [&] {
     if (port.type.elementType == 0)
       fail("the type {} is not supported", port.type.text.empty() ? "undefined" : port.type.text);
     const ElementType& type = elementType(port.type.elementType);
@@ -60,7 +51,7 @@ ValueId addInput(Writer& writer, const std::string& name, const proto::Type& dec
     }
     Shape least = *type.sizes;
     std::ranges::replace(least, -1, 1);
-    naming(fmt::format("the input {}", inQuotes(name)), [&] { return numel(least); });
+    withContext(fmt::format("the input {}", inQuotes(name)), [&] { return numel(least); });
     type.text += "(" + text + "device=cpu)";
     sizes = {std::move(items)};
   } else {
@@ -68,7 +59,7 @@ ValueId addInput(Writer& writer, const std::string& name, const proto::Type& dec
   }
   const ValueId input = writer.input(name, std::move(type));
   writer.relabel(fmt::format("the input {}", inQuotes(name)));
-  return writer.call("onnx::Expect", {input, writer.constant({ir::torchCode(dtype)}), writer.constant(sizes),
+  return writer.call("onnx::Expect", {input, writer.constant({scalarTypeCode(dtype)}), writer.constant(sizes),
                                       writer.constant({declared.shape ? shapeText(*declared.shape) : ""})});
 }
 
@@ -93,13 +84,13 @@ Symbol addInputs(Writer& writer, const proto::Port& port, const Feeds& feeds) {
 
 Model::Model(const std::string& path)
     : name_(path),
-      storage_(naming(name_, [&] { return Storage(path); })),
-      contents_(naming(name_, [&] { return proto::readModel(storage_.bytes()); })) {}
+      storage_(withContext(name_, [&] { return Storage(path); })),
+      contents_(withContext(name_, [&] { return proto::readModel(storage_.bytes()); })) {}
 
 Model::Model(const Tensor& bytes)
     : name_("the model"),
       storage_(bytes),
-      contents_(naming(name_, [&] { return proto::readModel(storage_.bytes()); })) {}
+      contents_(withContext(name_, [&] { return proto::readModel(storage_.bytes()); })) {}
 
 std::vector<proto::Port> Model::inputs(bool withInitializer) const {
   std::unordered_set<std::string_view> initialized;
@@ -112,7 +103,7 @@ std::vector<proto::Port> Model::inputs(bool withInitializer) const {
 
 Graph Model::graph(const Feeds& feeds, bool counted) const {
   const std::lock_guard lock(mutex_);
-  return naming(name_, [&] {
+  return withContext(name_, [&] {
     if (const auto opset = contents_.opsets.find("");
         opset != contents_.opsets.end() && opset->second > kNewestOpset) {
       warnOnce(fmt::format("{}: opset {} is newer than Frit, which takes its ops to be those of opset {}",

@@ -98,7 +98,7 @@ Symbol Importer::importTensor(const proto::Tensor& stored) {
   const ValueId value = writer_.tensor(stored.name, storage_.tensor(stored));
   const ElementType& type = elementType(stored.elementType);
   if (!type.isCarried()) return {value};
-  const ValueId dtype = writer_.constant({ir::torchCode(type.dtype)});
+  const ValueId dtype = writer_.constant({scalarTypeCode(type.dtype)});
   if (type.bits >= 8) return {wrap(writer_.call("aten::to", {value, dtype}), type), &type};
   std::vector<ir::Literal> sizes;
   for (const int64_t size : stored.sizes) sizes.push_back({size});
@@ -191,7 +191,7 @@ ValueId Importer::evaluateCall(const Formula& formula, const Use& use) {
     const ir::Literal given = writer_.definition(operands[0]).literal.value_or(ir::Literal());
     const auto* code = std::get_if<int64_t>(&given.value);
     if (code == nullptr || *code == 0) return writer_.none();
-    return writer_.constant({ir::torchCode(elementType(*code).dtype)});
+    return writer_.constant({scalarTypeCode(elementType(*code).dtype)});
   }
   if (formula.name == "aten::chain") {
     if (use.inputs.empty()) fail("it needs an input");

@@ -120,11 +120,8 @@ Tensor Storage::read(const proto::Tensor& stored) {
 
 Tensor Storage::tensor(const proto::Tensor& stored) {
   if (const auto known = tensors_.find(&stored); known != tensors_.end()) return known->second;
-  try {
-    return tensors_.emplace(&stored, read(stored)).first->second;
-  } catch (const Error& error) {
-    fail("the tensor {}: {}", ir::quote(stored.name), error.what());
-  }
+  const Tensor fresh = withContext("the tensor " + ir::quote(stored.name), [&] { return read(stored); });
+  return tensors_.emplace(&stored, fresh).first->second;
 }
 
 }  // namespace frit::onnx

@@ -112,7 +112,7 @@ ValueId Writer::tensor(std::string_view name, const Tensor& tensor) {
     const ir::Literal number =
         isFloating(dtype) ? ir::Literal{element.real()} : ir::Literal{element.integer()};
     const ValueId value =
-        addCall("aten::full", {constant(sizes), constant(number), constant({ir::torchCode(dtype)})},
+        addCall("aten::full", {constant(sizes), constant(number), constant({scalarTypeCode(dtype)})},
                 Source::Constants, 0);
     if (tensor.sizes().empty()) definitions_[value].number = convert(element, dtype, DType::Float64).real();
     return value;

@@ -113,7 +113,7 @@ Tensor readMember(ZipMember member) {
 }  // namespace
 
 std::map<std::string, Tensor> loadNpz(const std::string& path) {
-  return io::withContext(path, [&] {
+  return withContext(path, [&] {
     io::InputFile file(path);
     const auto size = static_cast<int64_t>(file.remaining());
     const Tensor bytes = file.mapTensor({size}, DType::UInt8);
@@ -123,7 +123,7 @@ std::map<std::string, Tensor> loadNpz(const std::string& path) {
       const ZipMember member = takeMember(archive, directory);
       std::string_view name = member.name;
       if (name.ends_with(".npy")) name.remove_suffix(4);
-      arrays.emplace(name, io::withContext("array " + inQuotes(name), [&] { return readMember(member); }));
+      arrays.emplace(name, withContext("array " + inQuotes(name), [&] { return readMember(member); }));
     }
     return arrays;
   });

@@ -58,7 +58,7 @@ void saveTrace(const Profile& profile, const std::string& path) {
                       {"dur", (end - start) * 1e6},
                       {"args", {{"step", number}, {"loops", step.loops}}}});
   }
-  io::withContext(path, [&] { io::writeFile(path, nlohmann::json{{"traceEvents", events}}.dump(), {}); });
+  withContext(path, [&] { io::writeFile(path, nlohmann::json{{"traceEvents", events}}.dump(), {}); });
 }
 
 }  // namespace

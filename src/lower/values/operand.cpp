@@ -1,27 +1,11 @@
 #include "lower/values/operand.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 
 namespace frit {
 namespace {
-
-constexpr std::array<std::pair<int64_t, DType>, 12> kScalarTypeCodes{{
-    {0, DType::UInt8},
-    {1, DType::Int8},
-    {2, DType::Int16},
-    {3, DType::Int32},
-    {4, DType::Int64},
-    {5, DType::Float16},
-    {6, DType::Float32},
-    {7, DType::Float64},
-    {11, DType::Bool},
-    {12, DType::QInt8},
-    {13, DType::QUInt8},
-    {15, DType::BFloat16},
-}};
 
 Scalar readNumber(const Number& number, DType as) {
   if (number.read != nullptr) number.value = number.read->read(number);
@@ -51,15 +35,6 @@ Operand::Operand(StageRef tensor) {
 const Number& Operand::number() const {
   if (!isNumber()) fail("expected a number, got {}", kindName(*this));
   return std::get<Number>(value_);
-}
-
-DType Operand::dtype() const {
-  const int64_t wanted = integer();
-  for (const auto& [code, dtype] : kScalarTypeCodes) {
-    if (code == wanted) return dtype;
-  }
-  const bool complex = wanted >= 8 && wanted <= 10;
-  fail("the {}dtype with code {} is not supported", complex ? "complex " : "", wanted);
 }
 
 const std::string& Operand::string() const {
@@ -103,10 +78,6 @@ const char* kindName(const Operand& operand) {
 }
 
 Operand varyingInteger(int64_t value) { return Number{DType::Int64, Scalar::ofInteger(value), true}; }
-
-int64_t scalarTypeCode(DType dtype) {
-  return std::ranges::find(kScalarTypeCodes, dtype, &std::pair<int64_t, DType>::second)->first;
-}
 
 int64_t wrapDim(int64_t dim, int64_t rank) {
   const int64_t count = std::max<int64_t>(rank, 1);

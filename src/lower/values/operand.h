@@ -65,8 +65,7 @@ class Operand {
   int64_t integer() const { return number().integer(); }
   double real() const { return number().real(); }
   bool boolean() const { return integer() != 0; }
-  /// From a ScalarType code, such as 6 for Float32.
-  DType dtype() const;
+  DType dtype() const { return dtypeWithCode(integer()); }
   const std::string& string() const;
   /// A number becomes a tensor of rank 0.
   StageRef tensor() const;
@@ -84,8 +83,6 @@ class Operand {
 const char* kindName(const Operand& operand);
 /// An int that follows from sizes.
 Operand varyingInteger(int64_t value);
-/// The ScalarType code of a dtype.
-int64_t scalarTypeCode(DType dtype);
 /// Maps a dimension in [-rank, rank) to [0, rank), or fails. Rank 0 counts as 1, as in PyTorch.
 int64_t wrapDim(int64_t dim, int64_t rank);
 
