@@ -1,5 +1,7 @@
 #include "base/shape.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
@@ -29,19 +31,23 @@ Shape contiguousStrides(const Shape& sizes) {
   return strides;
 }
 
-Shape denseStrides(const Shape& sizes, const Shape& like) {
-  std::vector<size_t> order(sizes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return std::abs(like[a]) != std::abs(like[b]) ? std::abs(like[a]) < std::abs(like[b]) : a > b;
-  });
+Shape stridesInOrder(const Shape& sizes, const std::vector<int>& order) {
   Shape strides(sizes.size());
   int64_t stride = 1;
-  for (const size_t dim : order) {
+  for (const int dim : order) {
     strides[dim] = stride;
     stride *= std::max<int64_t>(sizes[dim], 1);
   }
   return strides;
+}
+
+Shape denseStrides(const Shape& sizes, const Shape& like) {
+  std::vector<int> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](int a, int b) {
+    return std::abs(like[a]) != std::abs(like[b]) ? std::abs(like[a]) < std::abs(like[b]) : a > b;
+  });
+  return stridesInOrder(sizes, order);
 }
 
 bool isContiguous(const Shape& sizes, const Shape& strides) {
@@ -52,6 +58,20 @@ bool isContiguous(const Shape& sizes, const Shape& strides) {
     expected *= sizes[dim];
   }
   return true;
+}
+
+bool mayOverlap(const Shape& sizes, const Shape& strides) {
+  if (isContiguous(sizes, strides)) return false;
+  // Each dimension must step over all that the ones with shorter strides reach.
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    int64_t reach = 0;
+    for (size_t other = 0; other < sizes.size(); ++other) {
+      const int64_t step = std::abs(strides[other]);
+      if (other != dim && step <= std::abs(strides[dim])) reach += step * (sizes[other] - 1);
+    }
+    if (sizes[dim] > 1 && std::abs(strides[dim]) <= reach) return true;
+  }
+  return false;
 }
 
 Shape broadcastShapes(const Shape& a, const Shape& b) {
@@ -65,11 +85,7 @@ Shape broadcastShapes(const Shape& a, const Shape& b) {
   return result;
 }
 
-std::string str(const Shape& sizes) {
-  std::string text;
-  for (const int64_t size : sizes) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
-}
+std::string str(const Shape& sizes) { return fmt::format("[{}]", fmt::join(sizes, ", ")); }
 
 bool advance(Shape& position, const Shape& sizes) {
   for (size_t dim = sizes.size(); dim-- > 0;) {
@@ -77,6 +93,17 @@ bool advance(Shape& position, const Shape& sizes) {
     position[dim] = 0;
   }
   return false;
+}
+
+Shape countFrom(int64_t first, int64_t end) {
+  Shape values(std::max<int64_t>(end - first, 0));
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+Shape withSize(Shape sizes, size_t dim, int64_t size) {
+  sizes.at(dim) = size;
+  return sizes;
 }
 
 }  // namespace frit

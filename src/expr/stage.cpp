@@ -5,11 +5,6 @@
 namespace frit {
 namespace {
 
-Shape joinShapes(Shape a, const Shape& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 /// Fills in what follows from the body, and checks the limits on sizes.
 StageRef finishStage(Stage stage) {
   numel(stage.shape);
@@ -29,7 +24,7 @@ Stage reduction(const Shape& shape, const Shape& extents, Op combine, DType dtyp
     fail("cannot reduce in {}: cast to {} first", name(dtype), name(computeType(dtype)));
   return {.kind = Stage::Kind::Reduce,
           .shape = shape,
-          .domain = joinShapes(shape, extents),
+          .domain = append(shape, extents),
           .body = cast(body(variables(shape), variables(extents, static_cast<int>(shape.size()))), dtype),
           .combine = combineIn(dtype, combine)};
 }
@@ -118,7 +113,7 @@ StageRef fold(Shape shape, const Shape& extents, const ComputeBody& initial,
               const std::function<Expr(const Expr&, const Indices&, const Indices&)>& step) {
   if (numel(extents) == 0) return compute(std::move(shape), initial);
   const Indices position = variables(shape);
-  Stage stage{.kind = Stage::Kind::Fold, .shape = shape, .domain = joinShapes(shape, extents)};
+  Stage stage{.kind = Stage::Kind::Fold, .shape = shape, .domain = append(shape, extents)};
   stage.initial = initial(position);
   const Indices reduced = variables(extents, static_cast<int>(shape.size()));
   stage.body = cast(step(carryOf(stage.initial), position, reduced), stage.initial.dtype());

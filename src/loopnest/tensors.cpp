@@ -254,9 +254,7 @@ Tensor Compute(const std::string& name, const std::vector<ExprHandle>& dims, con
 Tensor Reduce(const std::string& name, const std::vector<ExprHandle>& dims, const Reducer& reducer,
               const Body& body, const std::vector<ExprHandle>& reduceDims, const BufOptions& options) {
   if (reduceDims.empty() && !options.initial) return Compute(name, dims, body, options);
-  std::vector<ExprHandle> extents = dims;
-  extents.insert(extents.end(), reduceDims.begin(), reduceDims.end());
-  Definition definition = defineTerm(name, sizesOf(extents, "the size", name), body);
+  Definition definition = defineTerm(name, sizesOf(append(dims, reduceDims), "the size", name), body);
   const std::vector<Axis> kept(definition.axes.begin(), definition.axes.begin() + std::ssize(dims));
   Handles::reduceWith(reducer, options.initial ? Handles::call(*options.initial, name, kept) : Expr(),
                       definition);

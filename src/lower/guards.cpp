@@ -128,8 +128,7 @@ class Blame {
     try {
       for (const InputSize& size : group) {
         const StageRef old = arguments[size.argument].tensor();
-        Shape shape = old.shape();
-        shape[size.dim] = value.value_or(size.example);
+        const Shape shape = withSize(old.shape(), size.dim, value.value_or(size.example));
         numel(shape);  // checks the limits
         arguments[size.argument] =
             inputStage(old->argument, old.dtype(), shape, contiguousStrides(shape), old->quantization);

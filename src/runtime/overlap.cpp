@@ -18,7 +18,7 @@ Interval intervalOf(const Tensor& tensor) {
   return {address + span.begin, address + span.end, nullptr};
 }
 
-/// The addresses of a tensor's elements, in order.
+/// The addresses of a tensor's elements, in order. A dimension of stride 0 counts once.
 std::vector<intptr_t> elementAddresses(const Tensor& tensor) {
   Shape sizes = tensor.sizes();
   for (size_t dim = 0; dim < sizes.size(); ++dim) sizes[dim] = tensor.strides()[dim] == 0 ? 1 : sizes[dim];
@@ -75,22 +75,9 @@ bool shareElements(const Tensor& a, const Tensor& b) {
 }
 
 bool repeatsElements(const Tensor& tensor) {
-  if (tensor.numel() == 0) return false;
-  std::vector<std::pair<int64_t, int64_t>> dims;
-  for (size_t dim = 0; dim < tensor.sizes().size(); ++dim) {
-    if (tensor.sizes()[dim] > 1) dims.emplace_back(std::abs(tensor.strides()[dim]), tensor.sizes()[dim]);
-  }
-  std::ranges::sort(dims);
-  int64_t reach = 0;
-  for (const auto& [stride, size] : dims) {
-    if (stride == 0) return true;
-    if (stride <= reach) {
-      const std::vector<intptr_t> addresses = elementAddresses(tensor);
-      return std::ranges::adjacent_find(addresses) != addresses.end();
-    }
-    reach += stride * (size - 1);
-  }
-  return false;
+  if (!mayOverlap(tensor.sizes(), tensor.strides())) return false;
+  const std::vector<intptr_t> addresses = elementAddresses(tensor);
+  return std::ssize(addresses) < tensor.numel() || std::ranges::adjacent_find(addresses) != addresses.end();
 }
 
 }  // namespace frit

@@ -64,7 +64,7 @@ MemoryFormat suggestedFormat(const Shape& sizes, const Shape& strides) {
 
 Shape elementwiseStrides(const Shape& sizes, const std::vector<Shape>& operands) {
   // From the innermost dimension outwards. The comparison is no total order, so std::sort will not do.
-  std::vector<size_t> order(sizes.size());
+  std::vector<int> order(sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);
   for (size_t next = 1; next < order.size(); ++next) {
     size_t moving = next;
@@ -74,13 +74,7 @@ Shape elementwiseStrides(const Shape& sizes, const std::vector<Shape>& operands)
       if (comparison > 0) std::swap(order[other], order[std::exchange(moving, other)]);
     }
   }
-  Shape strides(sizes.size());
-  int64_t stride = 1;
-  for (const size_t dim : order) {
-    strides[dim] = stride;
-    stride *= std::max<int64_t>(sizes[dim], 1);
-  }
-  return strides;
+  return stridesInOrder(sizes, order);
 }
 
 bool canView(const Shape& sizes, const Shape& strides, const Shape& target) {
@@ -96,20 +90,6 @@ bool canView(const Shape& sizes, const Shape& strides, const Shape& target) {
     continued = strides[dim] * sizes[dim];
   }
   return true;
-}
-
-bool mayOverlap(const Shape& sizes, const Shape& strides) {
-  if (isContiguous(sizes, strides)) return false;
-  // Each dimension must step over all that the ones with shorter strides reach.
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    int64_t reach = 0;
-    for (size_t other = 0; other < sizes.size(); ++other) {
-      const int64_t step = std::abs(strides[other]);
-      if (other != dim && step <= std::abs(strides[dim])) reach += step * (sizes[other] - 1);
-    }
-    if (sizes[dim] > 1 && std::abs(strides[dim]) <= reach) return true;
-  }
-  return false;
 }
 
 }  // namespace frit

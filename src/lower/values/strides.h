@@ -24,7 +24,5 @@ MemoryFormat suggestedFormat(const Shape& sizes, const Shape& strides);
 Shape elementwiseStrides(const Shape& sizes, const std::vector<Shape>& operands);
 /// Whether other strides can give the same elements, in order, the shape `target`.
 bool canView(const Shape& sizes, const Shape& strides, const Shape& target);
-/// False only if no two elements share an address.
-bool mayOverlap(const Shape& sizes, const Shape& strides);
 
 }  // namespace frit

@@ -1,8 +1,6 @@
 // Small steps and checks that the families of reductions and contractions share.
 #pragma once
 
-#include <algorithm>
-
 #include "lower/values/operand.h"
 
 namespace frit {
@@ -26,22 +24,5 @@ void requireBroadcast(const StageRef& tensor, const Shape& shape);
 void requireShape(const StageRef& tensor, const Shape& shape, const char* role);
 /// The dtype for positions below `count`. Int32 makes faster kernels.
 DType positionType(int64_t count);
-
-/// The sizes or indices before the last `count`.
-template <class Values>
-Values dropLast(const Values& values, int64_t count) {
-  return {values.begin(), values.end() - std::min(count, std::ssize(values))};
-}
-
-template <class Values>
-Values takeLast(const Values& values, int64_t count) {
-  return {values.end() - std::min(count, std::ssize(values)), values.end()};
-}
-
-template <class Values>
-Values append(Values values, const std::type_identity_t<Values>& more) {
-  values.insert(values.end(), more.begin(), more.end());
-  return values;
-}
 
 }  // namespace frit

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cfloat>
-#include <numeric>
 
 #include "base/error.h"
 
@@ -20,9 +19,7 @@ Reduction::Reduction(Shape shape, const Shape& dims) : shape_(std::move(shape)) 
 }
 
 Reduction Reduction::trailing(const Shape& shape, int64_t first) {
-  Shape dims(shape.size() - first);
-  std::iota(dims.begin(), dims.end(), first);
-  return {shape, dims};
+  return {shape, countFrom(first, std::ssize(shape))};
 }
 
 StageRef Reduction::reduce(Op combine, DType dtype, const ComputeBody& element) const {

@@ -1,6 +1,4 @@
 // The gradients of a convolution, which are convolutions too.
-#include <numeric>
-
 #include "lower/values/movement.h"
 #include "ops/common/composing.h"
 #include "ops/families.h"
@@ -58,9 +56,7 @@ class ConvolutionGradients {
   }
 
   StageRef ofBias() const {
-    Shape dims(gradient_.rank() - 1);
-    std::iota(dims.begin() + 1, dims.end(), 2);
-    return call_.op("aten::sum", {gradient_, dims}).tensor();
+    return call_.op("aten::sum", {gradient_, append(Shape{0}, countFrom(2, gradient_.rank()))}).tensor();
   }
 
  private:

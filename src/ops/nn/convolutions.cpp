@@ -258,9 +258,7 @@ class Convolution {
     phases[dim].count = all - longer;
     const StageRef late = sumPhases(phases, dim + 1);
     const auto axis = static_cast<int64_t>(leadingSizes().size() + dim);
-    Shape shape = early.shape();
-    shape[axis] = all;
-    return joinByLoads({early, late}, shape, axis, wide());
+    return joinByLoads({early, late}, withSize(early.shape(), axis, all), axis, wide());
   }
 
   StageRef sumEqualPhases(const std::vector<Phases>& phases) const {

@@ -201,9 +201,7 @@ Operand::List batchNorm(const Call& call) {
     return {result, filledWith({0}, zero), filledWith({0}, zero), runningMean, runningVariance};
   }
 
-  Shape dims = {0};
-  for (int64_t dim = 2; dim < source.rank(); ++dim) dims.push_back(dim);
-  const Reduction over(source.shape(), dims);
+  const Reduction over(source.shape(), append(Shape{0}, countFrom(2, source.rank())));
   const Moments batch = moments(source, over);
   const StageRef mean = batch.mean();
   if (const auto count = static_cast<double>(over.count()); count > 0) {

@@ -53,11 +53,6 @@ std::vector<Resizing> resizingsOf(const ResizeOp& op, const Shape& input, const 
   return axes;
 }
 
-Shape resizedAlong(Shape shape, size_t dim, int64_t size) {
-  shape[dim] = size;
-  return shape;
-}
-
 StageRef copyNearest(const StageRef& input, const std::vector<Resizing>& axes) {
   Shape shape = {input.size(0), input.size(1)};
   for (const Resizing& axis : axes) shape.push_back(axis.output);
@@ -74,7 +69,7 @@ StageRef copyNearest(const StageRef& input, const std::vector<Resizing>& axes) {
 /// Gives the dtype of the filter's weights.
 StageRef filterAlong(const StageRef& input, size_t dim, const Filter& filter) {
   const DType wide = filter.weights.dtype();
-  const Shape shape = resizedAlong(input.shape(), dim, filter.positions.size(1));
+  const Shape shape = withSize(input.shape(), dim, filter.positions.size(1));
   return reduce(shape, {filter.taps()}, Op::Add, wide, [&](Indices at, const Indices& tap) {
     const Expr weight = filter.weights.load({tap[0], at[dim]});
     at[dim] = filter.source(tap[0], at[dim]);
@@ -134,7 +129,7 @@ StageRef resizeTensor(const StageRef& input, const std::vector<Resizing>& axes) 
 
 /// Hands each element of `gradient`, which has a compute type, back to the inputs that it was made from.
 StageRef spreadAlong(const StageRef& gradient, size_t dim, const Resizing& axis) {
-  const Shape shape = resizedAlong(gradient.shape(), dim, axis.input);
+  const Shape shape = withSize(gradient.shape(), dim, axis.input);
   if (const int64_t repeats = axis.repeats(); repeats > 0) {
     return reduce(shape, {repeats}, Op::Add, gradient.dtype(), [&](Indices at, const Indices& copy) {
       at[dim] = at[dim] * repeats + copy[0];

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <numeric>
-
 #include "base/quote.h"
 #include "ops/families.h"
 
@@ -77,12 +75,6 @@ Operand numberIfLiteral(const Operand& operand) {
   return isFloating(tensor.dtype()) ? Operand(value.real()) : Operand(value.integer());
 }
 
-Shape countFrom(int64_t first, int64_t end) {
-  Shape values(std::max<int64_t>(end - first, 0));
-  std::iota(values.begin(), values.end(), first);
-  return values;
-}
-
 size_t choose(const char* what, const std::string& given, std::initializer_list<std::string_view> names) {
   const auto* found = std::ranges::find(names, given);
   if (found == names.end())
@@ -90,11 +82,7 @@ size_t choose(const char* what, const std::string& given, std::initializer_list<
   return found - names.begin();
 }
 
-Shape along(int64_t rank, int64_t dim, int64_t size) {
-  Shape shape(rank, 1);
-  shape.at(dim) = size;
-  return shape;
-}
+Shape along(int64_t rank, int64_t dim, int64_t size) { return withSize(Shape(rank, 1), dim, size); }
 
 void read(const Call& call, const Operand& operand, Array& array) {
   if (operand.isNone()) fail("an input that it needs is missing");

@@ -65,8 +65,6 @@ inline Array addAny(const Array& a, const MaybeArray& b) { return b ? a + b : a;
 
 /// The Python number that a tensor holds if the graph gives it outright, and otherwise the tensor.
 Operand numberIfLiteral(const Operand& operand);
-/// `first` and the integers after it, up to `end`.
-Shape countFrom(int64_t first, int64_t end);
 /// One of `names`, as its position there.
 size_t choose(const char* what, const std::string& given, std::initializer_list<std::string_view> names);
 /// A Shape of ones, but for `size` at `dim`.

@@ -199,8 +199,7 @@ Array resize(const Array& x, const Operand& region, const Operand& scales, const
   const bool isNearest = filter.kind == Sampling::Kind::Nearest;
   Array result = isNearest ? x : x.to(isFloating(x.dtype()) ? computeType(x.dtype()) : DType::Float32);
   for (const Stretch& stretch : stretches) {
-    Shape shape = result.shape();
-    shape[stretch.axis] = stretch.to;
+    const Shape shape = withSize(result.shape(), stretch.axis, stretch.to);
     result = numel(shape) == 0 || stretch.from == 0
                  ? result("new_zeros", shape)
                  : (isNearest ? resizeNearest : resizeSmoothly)(result, shape, stretch, filter);

@@ -43,8 +43,7 @@ StageRef melWeights(int64_t bands, int64_t length, double rate, double low, doub
 
 /// Cut or filled with zeros to `size` along `axis`.
 Array fitTo(const Array& x, int64_t axis, int64_t size) {
-  Shape shape = x.shape();
-  shape[axis] = size;
+  const Shape shape = withSize(x.shape(), axis, size);
   return shape == x.shape() ? x : x.make(shape, [&](const Indices& at) { return x.loadOr(at, 0); });
 }
 

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "lower/values/movement.h"
 #include "lower/values/promotion.h"
 #include "ops/common/elementwise.h"
 #include "ops/families.h"
@@ -113,11 +114,9 @@ Operand lowerGlu(const Call& call) {
   if (self.rank() == 0) fail("cannot halve a tensor of rank 0");
   const int64_t dim = wrapDim(call[1].integer(), self.rank());
   if (self.size(dim) % 2 != 0) fail("dimension {} has the odd size {}", dim, self.size(dim));
-  Shape shape = self.shape();
-  shape[dim] /= 2;
+  const Shape shape = withSize(self.shape(), dim, self.size(dim) / 2);
   return compute(shape, [&](const Indices& position) {
-    Indices gate = position;
-    gate[dim].add(shape[dim]);
+    const Indices gate = shifted(position, dim, shape[dim]);
     return cast(cast(self.load(position), wide) * apply(Op::Sigmoid, cast(self.load(gate), wide)),
                 self.dtype());
   });

@@ -184,8 +184,7 @@ Operand complexToReal(const Call& call) {
   if (length < 1 || given.real.size(last) < length / 2 + 1)
     fail("{} terms cannot give a signal of length {}", given.real.size(last), length);
   const Parts half = transformWhole(call, given.swapped(), dropLast(transform.dims, 1)).swapped();
-  Shape shape = given.real.shape();
-  shape[last] = length;
+  const Shape shape = withSize(given.real.shape(), last, length);
   // The terms that are left out are the conjugates of those that are given.
   const auto mirrored = [&](const StageRef& part, int sign) {
     return compute(shape, [&](Indices at) {

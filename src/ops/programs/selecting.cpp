@@ -42,9 +42,7 @@ Operand::List columnsOf(const StageRef& matrix) {
 
 /// The slices of `source` along `dim` at `positions`, which are known to lie inside it.
 StageRef slicesAt(const StageRef& source, int64_t dim, const StageRef& positions) {
-  Shape shape = source.shape();
-  shape[dim] = positions.numel();
-  return remap(source, shape, [&](Indices at) {
+  return remap(source, withSize(source.shape(), dim, positions.numel()), [&](Indices at) {
     at[dim] = dataIndex(positions.load({at[dim]}), source.size(dim));
     return at;
   });

@@ -45,11 +45,7 @@ struct Lines {
     return {finished(pickAlong(self, dim, positions)), finished(positions)};
   }
 
-  Shape withLength(int64_t count) const {
-    Shape shape = self.shape();
-    shape[dim] = count;
-    return shape;
-  }
+  Shape withLength(int64_t count) const { return withSize(self.shape(), dim, count); }
 
   bool isScalar;
   StageRef self;

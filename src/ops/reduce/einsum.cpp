@@ -169,8 +169,7 @@ Operand einsumByParts(const Call& call) {
     });
     product = product.isNone() ? aligned : call.op("aten::mul", {product, aligned});
   }
-  Shape dims(labels.size() - einsum.output.size());
-  std::iota(dims.begin(), dims.end(), std::ssize(einsum.output));
+  const Shape dims = countFrom(std::ssize(einsum.output), std::ssize(labels));
   return castElements((dims.empty() ? product : call.op("aten::sum", {product, dims})).tensor(), dtype);
 }
 

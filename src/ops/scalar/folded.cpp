@@ -81,12 +81,6 @@ Operand listSlice(const Call& call) {
   return result;
 }
 
-Operand listJoin(const Call& call) {
-  Operand::List items = call[0].list();
-  items.insert(items.end(), call[1].list().begin(), call[1].list().end());
-  return items;
-}
-
 Operand listRepeat(const Call& call) {
   const int64_t times = call[1].integer();
   if (times > static_cast<int64_t>(kMaxRank)) fail("cannot repeat a list more than {} times", kMaxRank);
@@ -142,7 +136,7 @@ void registerListOps(Registrar& registrar) {
   add("aten::__getitem__(Any[] list, int index)", listItem);
   add("aten::len(Any[] list)", [](const Call& call) { return varyingInteger(std::ssize(call[0].list())); });
   add("aten::slice(Any[] list, int? start=None, int? end=None, int step=1)", listSlice);
-  add("aten::add(Any[] a, Any[] b)", listJoin);
+  add("aten::add(Any[] a, Any[] b)", [](const Call& call) { return append(call[0].list(), call[1].list()); });
   add("aten::mul(Any[] list, int times)", listRepeat);
   add("aten::list(Any[] list)", [](const Call& call) { return call[0].list(); });
   add("aten::append(Any[] list, Any item)", [](const Call& call) {

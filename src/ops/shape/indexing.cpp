@@ -79,9 +79,7 @@ StageRef embedding(const Call& call) {
   const StageRef weight = plainTensor(call[0]);
   const StageRef indices = indexTensor(call[1]);
   if (weight.rank() != 2) fail("weight must be a matrix, not {}", str(weight.shape()));
-  Shape shape = indices.shape();
-  shape.push_back(weight.size(1));
-  return compute(shape, [&](const Indices& at) {
+  return compute(append(indices.shape(), {weight.size(1)}), [&](const Indices& at) {
     return weight.load({readIndex(indices, {at.begin(), at.end() - 1}, weight.size(0)), at.back()});
   });
 }
@@ -106,9 +104,7 @@ struct AlongDimension {
   /// The shape of the selected slices.
   Shape slices() const {
     if (indices.rank() != 1) fail("index must be a vector, not {}", str(indices.shape()));
-    Shape shape = self.shape();
-    shape[dim] = indices.size(0);
-    return shape;
+    return withSize(self.shape(), dim, indices.size(0));
   }
   /// Fails unless `tensor` is as large as the indices, in each dimension but `except`.
   void requireCover(const StageRef& tensor, int64_t except) const {

@@ -112,8 +112,7 @@ StageRef padDimFromEdges(StageRef source, Padding padding, PadMode mode) {
   }
   const int64_t size = source.size(dim);
   const int64_t most = mode == PadMode::Circular ? size : size - 1;
-  Shape shape = source.shape();
-  shape[dim] += padding.before + padding.after;
+  const Shape shape = withSize(source.shape(), dim, size + padding.before + padding.after);
   const bool tooMuch = mode != PadMode::Replicate && std::max(padding.before, padding.after) > most;
   if (tooMuch || (mode != PadMode::Circular && (size == 0 || shape[dim] <= 0))) {
     fail("cannot pad a dimension of size {} by {} and {} in this mode", size, padding.before, padding.after);

@@ -193,8 +193,7 @@ Operand repeatEach(const Call& call) {
   const StageRef self =
       call[2].isNone() ? reshapeView(call[0].tensor(), {call[0].tensor().numel()}) : call[0].tensor();
   const int64_t dim = call[2].isNone() ? 0 : existingDim(self, call[2].integer());
-  Shape shape = self.shape();
-  shape[dim] = numel({shape[dim], repeats});
+  const Shape shape = withSize(self.shape(), dim, numel({self.size(dim), repeats}));
   if (!call[3].isNone() && call[3].integer() != shape[dim])
     fail("output_size is {}, not {}", call[3].integer(), shape[dim]);
   return remap(self, shape, [&](Indices position) {

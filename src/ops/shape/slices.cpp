@@ -1,6 +1,5 @@
 // Views that pick some of a tensor's elements.
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 #include "lower/lower_op.h"
@@ -15,9 +14,7 @@ namespace {
 constexpr int64_t kMaxPieces = int64_t{1} << 20;
 
 StageRef takeSlice(const StageRef& source, int64_t dim, const Slice& slice) {
-  Shape shape = source.shape();
-  shape[dim] = slice.count;
-  return remap(source, std::move(shape), [&](Indices position) {
+  return remap(source, withSize(source.shape(), dim, slice.count), [&](Indices position) {
     position[dim] = position[dim] * slice.step + slice.start;
     return position;
   });
@@ -45,10 +42,8 @@ Operand unfoldDim(const Call& call) {
   if (call[3].integer() <= 0) fail("the step must be positive, got {}", call[3].integer());
   if (self.rank() == 0) return remap(self, {window}, [](const Indices&) { return Indices(); });
   const int64_t step = std::min(call[3].integer(), size + 1);
-  Shape shape = self.shape();
-  shape[dim] = (size - window) / step + 1;
-  shape.push_back(window);
-  return remap(self, std::move(shape), [&](Indices position) {
+  const Shape shape = append(withSize(self.shape(), dim, (size - window) / step + 1), {window});
+  return remap(self, shape, [&](Indices position) {
     position[dim] = position[dim] * step + position.back();
     position.pop_back();
     return position;
@@ -114,12 +109,11 @@ Operand unbindDim(const Call& call) {
 /// The position of the element at `offset`, which must be provably one of the storage's own.
 Indices positionInStorage(const Aliases::Storage& storage, Index offset) {
   const Shape& sizes = storage.elements.shape();
-  std::vector<size_t> order(sizes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, [&](size_t a, size_t b) { return storage.strides[a] > storage.strides[b]; });
+  Shape order = countFrom(0, std::ssize(sizes));
+  std::ranges::sort(order, [&](int64_t a, int64_t b) { return storage.strides[a] > storage.strides[b]; });
   Indices position(sizes.size());
   bool inside = storage.elements.numel() != 0 && offset.range().low >= 0;
-  for (const size_t dim : order) {
+  for (const int64_t dim : order) {
     const int64_t stride = storage.strides[dim];
     if (sizes[dim] == 1 || stride == 0) continue;
     if (stride < 0) fail("cannot address a tensor that has negative strides");

@@ -2,7 +2,6 @@
 #include "ops/shape/views.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 #include "lower/lower_op.h"
@@ -81,11 +80,7 @@ StageRef reorderView(const StageRef& source, const Shape& order) {
   });
 }
 
-Shape everyDim(const StageRef& tensor) {
-  Shape dims(tensor.rank());
-  std::iota(dims.begin(), dims.end(), 0);
-  return dims;
-}
+Shape everyDim(const StageRef& tensor) { return countFrom(0, tensor.rank()); }
 
 Operand permuteDims(const Call& call) {
   const StageRef self = call[0].tensor();

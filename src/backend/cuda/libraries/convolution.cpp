@@ -57,7 +57,7 @@ struct PackedConvolution {
 };
 
 Shape packedStrides(const Shape& sizes, bool channelsLast) {
-  return denseStrides(sizes, channelsLast ? Shape{4, 1, 3, 2} : Shape{4, 3, 2, 1});
+  return stridesInOrder(sizes, channelsLast ? AxisList{1, 3, 2, 0} : AxisList{3, 2, 1, 0});
 }
 
 /// Strides for `count` axes, from pairs of an axis, which may be -1, and its stride.

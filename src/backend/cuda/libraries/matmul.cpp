@@ -1,7 +1,6 @@
 // Matrix products through cuBLASLt. Its matrices are column-major, so the sums' contiguous axis is its rows.
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "backend/cuda/libraries/contraction.h"
 #include "base/counters.h"
@@ -125,14 +124,10 @@ Factor asMatrices(const Product& product, const Factor& factor, const Form& mode
   AxisList inner = sortedBy(model, product.depth);
   AxisList outer(factor.axes.rbegin(), factor.axes.rend());
   if (std::abs(factor.form.strides[outer[0]]) == 1) std::swap(inner, outer);  // the copy need not transpose
-  Factor dense{
-      .dtype = factor.dtype, .form = {.strides = Shape(product.extents.size())}, .axes = factor.axes};
-  int64_t stride = 1;
-  for (const AxisList& axes : {inner, outer, AxisList(product.batch.rbegin(), product.batch.rend())}) {
-    for (const int axis : axes)
-      dense.form.strides[axis] = std::exchange(stride, stride * product.extents[axis]);
-  }
-  return dense;
+  const AxisList order = append(append(inner, outer), {product.batch.rbegin(), product.batch.rend()});
+  return {.dtype = factor.dtype,
+          .form = {.strides = stridesInOrder(product.extents, order)},
+          .axes = factor.axes};
 }
 
 int64_t denseBytes(const Product& product, const Factor& factor) {
@@ -160,14 +155,9 @@ std::optional<Product> withMatrices(const Product& product, bool mayUnfold, cons
 
 /// Dense, from the rows outward.
 Shape stridesOfSums(const Shape& extents, const Matmul& matmul) {
-  std::vector<Run> runs = {matmul.rows, matmul.columns, matmul.batch};
-  runs.insert(runs.end(), matmul.loops.begin(), matmul.loops.end());
-  Shape strides(extents.size());
-  int64_t stride = 1;
-  for (const Run& run : runs) {
-    for (const int axis : run.axes) strides[axis] = std::exchange(stride, stride * extents[axis]);
-  }
-  return strides;
+  AxisList order = append(append(matmul.rows.axes, matmul.columns.axes), matmul.batch.axes);
+  for (const Run& loop : matmul.loops) order = append(std::move(order), loop.axes);
+  return stridesInOrder(extents, order);
 }
 
 cudaDataType cublasType(DType dtype) {
