@@ -18,14 +18,12 @@ enum class Routine : uint8_t {
   /// unless its intersection over union with an earlier one that stays is above the limit.
   Suppress,
   /// Real parts [rows, n], imaginary parts [rows, n], and exp(-2 pi i k / n) as pairs [n, 2]. The setting is
-  /// 0
-  /// if the imaginary parts are to count as 0. Gives [rows, 2 * count]: the first terms of each row's
+  /// 0 if the imaginary parts are to count as 0. Gives [rows, 2 * count]: the first terms of each row's
   /// discrete Fourier transform, as pairs.
   Fourier,
   /// A table [rows, n], Int64 row numbers [entries], Int64 bounds [bags + 1] on the entries, and weights of
-  /// the
-  /// compute type, [entries] or []. Gives [bags, n] in that type: each bag's weighted sum. The setting is a
-  /// row to skip.
+  /// the compute type, [entries] or []. Gives [bags, n] in that type: each bag's weighted sum. The setting is
+  /// a row to skip.
   Bag,
 };
 

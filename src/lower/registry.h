@@ -60,6 +60,11 @@ class Registrar {
   /// Gives an op a lowering of its own on one kind of device. It declines a call by returning None.
   virtual void addOverride(std::string_view name, Device::Kind device, Lower lower) = 0;
 
+  /// `add`, for overloads of one class.
+  auto adder(OpClass opClass) {
+    return [this, opClass](std::string_view schema, Lower lower) { add(schema, opClass, std::move(lower)); };
+  }
+
  protected:
   ~Registrar() = default;
 };

@@ -24,10 +24,14 @@ StageRef copyOf(const StageRef& source) {
   return remap(source, source.shape(), [](Indices position) { return position; });
 }
 
-StageRef broadcastAs(const StageRef& source, const Shape& shape, DType dtype) {
-  if (broadcastShapes(source.shape(), shape) != shape) {
-    fail("cannot broadcast {} to {}", str(source.shape()), str(shape));
+void requireBroadcast(const StageRef& tensor, const Shape& shape) {
+  if (broadcastShapes(tensor.shape(), shape) != shape) {
+    fail("cannot broadcast {} to {}", str(tensor.shape()), str(shape));
   }
+}
+
+StageRef broadcastAs(const StageRef& source, const Shape& shape, DType dtype) {
+  requireBroadcast(source, shape);
   if (source.dtype() != dtype && (isQuantized(source.dtype()) || isQuantized(dtype))) {
     fail("cannot convert {} to {}: use quantize_per_tensor or dequantize", name(source.dtype()), name(dtype));
   }

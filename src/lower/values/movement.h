@@ -17,6 +17,8 @@ StageRef quantizedLike(const StageRef& like, const StageRef& elements);
 StageRef remap(const StageRef& source, Shape shape, const std::function<Indices(Indices)>& map);
 /// A new stage with the same elements.
 StageRef copyOf(const StageRef& source);
+/// Fails unless `tensor` broadcasts to `shape`.
+void requireBroadcast(const StageRef& tensor, const Shape& shape);
 /// `source` broadcast to `shape` and converted to `dtype`, in a new stage.
 StageRef broadcastAs(const StageRef& source, const Shape& shape, DType dtype);
 /// `pieces` side by side along `dim`, as one expression in which each element tries every piece.

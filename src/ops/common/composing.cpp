@@ -39,12 +39,6 @@ void requireMultipliable(const StageRef& left, const StageRef& right) {
   }
 }
 
-void requireBroadcast(const StageRef& tensor, const Shape& shape) {
-  if (broadcastShapes(tensor.shape(), shape) != shape) {
-    fail("cannot broadcast {} to {}", str(tensor.shape()), str(shape));
-  }
-}
-
 void requireShape(const StageRef& tensor, const Shape& shape, const char* role) {
   if (tensor.shape() != shape) fail("{} has shape {}, not {}", role, str(tensor.shape()), str(shape));
 }

@@ -1,7 +1,7 @@
 // Small steps and checks that the families of reductions and contractions share.
 #pragma once
 
-#include "lower/values/operand.h"
+#include "lower/values/movement.h"
 
 namespace frit {
 
@@ -18,8 +18,6 @@ StageRef plainTensor(const Operand& operand);
 StageRef floatingTensor(const Operand& operand);
 /// Fails unless the factors of a contraction have one dtype, which is numeric.
 void requireMultipliable(const StageRef& left, const StageRef& right);
-/// Fails unless `tensor` broadcasts to `shape`.
-void requireBroadcast(const StageRef& tensor, const Shape& shape);
 /// Fails unless `tensor` has this shape. `role` is its name in the message.
 void requireShape(const StageRef& tensor, const Shape& shape, const char* role);
 /// The dtype for positions below `count`. Int32 makes faster kernels.

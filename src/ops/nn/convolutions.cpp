@@ -227,12 +227,12 @@ class Convolution {
   }
 
   int64_t shrunkSize(int64_t extent, const Window& window) const {
-    const int64_t travel = extent + 2 * window.padding - window.span();
-    if (travel < 0) {
+    const int64_t size = window.count(extent, window.padding);
+    if (size < 1) {
       fail("the kernel of weight {} is larger than the padded input {}", str(weight_.shape()),
            str(input_.shape()));
     }
-    return travel / window.stride + 1;
+    return size;
   }
 
   int64_t grownSize(int64_t extent, const Window& window, int64_t extra) const {

@@ -119,8 +119,7 @@ Operand::List labelLoss(const Call& call, const ClassScores& input, double smoot
   const DType dtype = input.scores.dtype();
   // PyTorch leaves the total weight 0 where it keeps a batch's terms.
   const Expr reported = mode == LossMode::None && target.rank() > 0 ? Expr(0) : total;
-  return {finishLoss(terms, mode, total, dtype),
-          compute({}, [&](const Indices&) { return cast(reported, dtype); })};
+  return {finishLoss(terms, mode, total, dtype), filledWith({}, cast(reported, dtype))};
 }
 
 Operand::List negativeLogLikelihood(const Call& call) { return labelLoss(call, {call[0], call[2]}, 0); }
@@ -149,9 +148,7 @@ Operand crossEntropy(const Call& call) {
 }  // namespace
 
 void registerLosses(Registrar& ops) {
-  const auto add = [&](const char* schema, Lower lower) {
-    ops.add(schema, OpClass::Normalising, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Normalising);
   add("aten::mse_loss(Tensor self, Tensor target, int reduction=1)", meanSquaredError);
   add("aten::nll_loss(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, int "
       "ignore_index=-100)",

@@ -256,9 +256,7 @@ void registerBatchNorms(Registrar& ops) {
 }  // namespace
 
 void registerNormalising(Registrar& ops) {
-  const auto add = [&](const char* schema, Lower lower) {
-    ops.add(schema, OpClass::Normalising, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Normalising);
   add("aten::softmax(Tensor self, int dim, ScalarType? dtype=None)",
       [](const Call& call) { return softmaxOp(call, false); });
   add("aten::_safe_softmax(Tensor self, int dim, ScalarType? dtype=None)",

@@ -97,13 +97,10 @@ Pool slidingPool(const Operand::List& operands, int64_t dimensions, const Operan
     if (window.padding > window.size / 2)
       fail("padding {} is more than half of the kernel size {}", window.padding, window.size);
     const int64_t extent = pool.input.size(pool.dimensions() - dimensions);
-    const int64_t travel = extent + 2 * window.padding - window.span();
-    int64_t steps = ceilMode ? ceilDivide(travel, window.stride) : floorDivide(travel, window.stride);
-    // The last window must start before the padding at the end.
-    if (ceilMode && steps * window.stride >= extent + window.padding) --steps;
-    if (steps < 0)
+    const int64_t count = window.count(extent, window.padding, ceilMode);
+    if (count < 1)
       fail("the kernel {} is larger than the padded input {}", str(taps), str(pool.input.shape()));
-    pool.axes.push_back({extent, steps + 1, window});
+    pool.axes.push_back({extent, count, window});
   }
   return pool;
 }

@@ -64,9 +64,9 @@ struct Patches {
       : taps(perDimension(call[first], extents.size(), "kernel size", 1)),
         windows(makeWindows(taps, call[first + 3], call[first + 2], call[first + 1])) {
     for (size_t axis = 0; axis < windows.size(); ++axis) {
-      const int64_t travel = extents[axis] + 2 * windows[axis].padding - windows[axis].span();
-      if (travel < 0) fail("the kernel {} is larger than the padded image {}", str(taps), str(extents));
-      counts.push_back(travel / windows[axis].stride + 1);
+      counts.push_back(windows[axis].count(extents[axis], windows[axis].padding));
+      if (counts.back() < 1)
+        fail("the kernel {} is larger than the padded image {}", str(taps), str(extents));
     }
   }
 

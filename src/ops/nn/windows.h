@@ -17,6 +17,14 @@ struct Window {
 
   /// The distance from the first tap to just past the last.
   int64_t span() const { return (size - 1) * dilation + 1; }
+  /// How many fit `extent` elements and their padding, `after` of it at the end. Less than 1 if none does.
+  int64_t count(int64_t extent, int64_t after, bool roundsUp = false) const {
+    const int64_t travel = extent + padding + after - span();
+    if (!roundsUp) return floorDivide(travel, stride) + 1;
+    // The last window must start before the padding at the end.
+    const int64_t steps = ceilDivide(travel, stride);
+    return steps * stride < extent + padding ? steps + 1 : steps;
+  }
   /// Where a tap of an output's window falls in the input. It may lie in the padding.
   Index source(const Index& output, const Index& tap) const {
     return output * stride + tap * dilation - padding;

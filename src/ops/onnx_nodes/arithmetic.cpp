@@ -97,10 +97,7 @@ Array reduceOver(const std::string& kind, const Array& x, Shape axes, bool keep,
   // The extremes of nothing are those of the dtype itself, and not of the wider one.
   const DType dtype = over.count() == 0 && isInteger(x.dtype()) ? x.dtype() : wide;
   const StageRef total = mapElements(over.reduce(combine, wide, element), [&](const Expr& value) {
-    if (dtype != wide)
-      return constant(dtype, combine == Op::Max   ? lowest(dtype)
-                             : combine == Op::Min ? highest(dtype)
-                                                  : identity(combine, DType::Int64));
+    if (dtype != wide) return constant(dtype, identity(combine, dtype));
     if (kind == "mean") return value / integerParameter(over.count(), wide);
     return kind == "norm" ? apply(Op::Sqrt, value) : isLogarithm ? apply(Op::Log, value) : value;
   });

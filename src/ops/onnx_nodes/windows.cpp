@@ -45,13 +45,8 @@ struct Sliding {
         const int64_t reach = (ceilDivide(extents[dim], window.stride) - 1) * window.stride + window.span();
         sharePadding(dim, std::max<int64_t>(reach - extents[dim], 0), padding == Padding::Upper);
       }
-      const int64_t travel = extents[dim] + window.padding + after[dim] - window.span();
-      int64_t steps = roundsUp ? ceilDivide(travel, window.stride) : floorDivide(travel, window.stride);
-      // The last window must start before the padding at the end.
-      if (roundsUp && steps * window.stride >= extents[dim] + window.padding) --steps;
-      if (steps < 0)
+      if (sizes.emplace_back(window.count(extents[dim], after[dim], roundsUp)) < 1)
         fail("the kernel {} is larger than the padded input {}", str(each(&Window::size)), str(extents));
-      sizes.push_back(steps + 1);
     }
     return sizes;
   }
@@ -90,8 +85,7 @@ Array convolve(Array x, const Array& weight, const MaybeArray& bias, const Opera
   for (size_t dim = sizes.size(); dim-- > 0;) {
     Window& window = sliding.windows[dim];
     const int64_t before = window.padding;
-    const int64_t travel = sliding.extents[dim] + 2 * before - window.span();
-    const bool suits = floorDivide(travel, window.stride) + 1 == sizes[dim];
+    const bool suits = window.count(sliding.extents[dim], before) == sizes[dim];
     if (!suits) window.padding = std::min(before, sliding.after[dim]);
     excess.insert(excess.end(), {before - window.padding, suits ? 0 : sliding.after[dim] - window.padding});
   }

@@ -43,9 +43,7 @@ Operand dtypeCodeOf(const Operand& tensor) { return scalarTypeCode(tensor.tensor
 }  // namespace
 
 void registerCasts(Registrar& registrar) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    registrar.add(schema, OpClass::Elementwise, std::move(lower));
-  };
+  const auto add = registrar.adder(OpClass::Elementwise);
   // `count` operands, of which one may be a dtype, come before those that every overload ends with.
   const auto addTo = [&](std::string_view parameters, size_t count, Operand (*dtype)(const Call&)) {
     add(fmt::format(

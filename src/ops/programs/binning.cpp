@@ -70,7 +70,7 @@ Operand bucketize(const Call& call) {
 
 /// Adds each of `weights` to the bin that `bins` gives for it.
 StageRef sumIntoBins(int64_t count, const StageRef& bins, const StageRef& weights) {
-  const StageRef zeros = compute({count}, [&](const Indices&) { return constant(weights.dtype(), {}); });
+  const StageRef zeros = filledWith({count}, constant(weights.dtype(), {}));
   return update(
       zeros, bins.shape(),
       [&](const Indices& at) { return Indices{checkedIndex(bins.load(at), count, bins.numel())}; },
@@ -107,7 +107,7 @@ Operand countBins(const Call& call) {
     fail("expected a vector of integers, got {} {}", name(self.dtype()), str(self.shape()));
   int64_t count = call[2].integer();
   if (count < 0) fail("minlength must not be negative, but is {}", count);
-  StageRef weights = compute(self.shape(), [](const Indices&) { return Expr(1); });
+  StageRef weights = filledWith(self.shape(), 1);
   if (!call[1].isNone() && self.numel() > 0) {
     weights = plainTensor(call[1]);
     if (weights.shape() != self.shape()) fail("weights must have the shape {}", str(self.shape()));
@@ -125,9 +125,7 @@ Operand countBins(const Call& call) {
 }  // namespace
 
 void registerBinning(Registrar& ops) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    ops.add(schema, OpClass::Indexing, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Indexing);
   add("aten::searchsorted(Tensor sorted_sequence, Tensor self, bool out_int32=False, bool right=False, "
       "str? side=None, Tensor? sorter=None)",
       searchSorted);

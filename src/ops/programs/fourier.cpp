@@ -27,13 +27,7 @@ struct Parts {
   }
 };
 
-Parts partsOfPairs(const StageRef& pairs) {
-  const auto part = [&](int64_t which) {
-    return remap(pairs, dropLast(pairs.shape(), 1),
-                 [&](Indices at) { return append(std::move(at), {which}); });
-  };
-  return {part(0), part(1)};
-}
+Parts partsOfPairs(const StageRef& pairs) { return {selectView(pairs, -1, 0), selectView(pairs, -1, 1)}; }
 
 Parts complexOperand(const Operand& operand) {
   const StageRef pairs = floatingTensor(operand);
@@ -43,11 +37,8 @@ Parts complexOperand(const Operand& operand) {
 }
 
 StageRef pairsOfParts(const Parts& parts) {
-  const auto column = [](const StageRef& part) {
-    return remap(part, append(part.shape(), {1}), [](const Indices& at) { return dropLast(at, 1); });
-  };
-  return joinByLoads({column(parts.real), column(parts.imaginary)}, append(parts.real.shape(), {2}),
-                     parts.real.rank(), parts.real.dtype());
+  return joinByLoads({unsqueezeView(parts.real, -1), unsqueezeView(parts.imaginary, -1)},
+                     append(parts.real.shape(), {2}), parts.real.rank(), parts.real.dtype());
 }
 
 /// exp(-2 pi i turns(k) / period) for each k below `count`, rounded once to `dtype`.
@@ -80,9 +71,7 @@ Parts transformDirectly(const Parts& rows, int64_t count) {
   const StageRef terms =
       routine(Routine::Fourier, {rows.real, rows.imaginary ? rows.imaginary : rows.real, roots},
               {rows.imaginary ? 1 : 0}, {rows.real.size(0), 2 * count}, dtype);
-  return partsOfPairs(remap(terms, {terms.size(0), count, 2}, [](const Indices& at) {
-    return Indices{at[0], at[1] * 2 + at[2]};
-  }));
+  return partsOfPairs(reshapeView(terms, {terms.size(0), count, 2}));
 }
 
 /// Bluestein's method: since 2jk = j^2 + k^2 - (k - j)^2, a transform of any length is a convolution with a
@@ -211,9 +200,8 @@ Operand shortTimeTransform(const Call& call) {
   if (length > self.size(-1) || hop < 1 || width < 1 || width > length)
     fail("cannot cut {} samples into frames of {}, {} apart, with a window of {}", self.size(-1), length, hop,
          width);
-  const StageRef window = call[4].isNone()
-                              ? compute({width}, [&](const Indices&) { return cast(1, self.dtype()); })
-                              : floatingTensor(call[4]);
+  const StageRef window =
+      call[4].isNone() ? filledWith({width}, cast(1, self.dtype())) : floatingTensor(call[4]);
   if (window.shape() != Shape{width})
     fail("the window must have shape [{}], not {}", width, str(window.shape()));
   const DType dtype = promoteTypes(self.dtype(), window.dtype());
@@ -230,9 +218,7 @@ Operand shortTimeTransform(const Call& call) {
 }  // namespace
 
 void registerFourier(Registrar& ops) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    ops.add(schema, OpClass::Reduction, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Reduction);
   add("frit::fft_r2c(Tensor self, int[] dim, int normalization, bool onesided)", realToComplex);
   add("frit::fft_c2c(Tensor self, int[] dim, int normalization, bool forward)", complexToComplex);
   add("frit::fft_c2r(Tensor self, int[] dim, int normalization, int last_dim_size)", complexToReal);

@@ -212,9 +212,7 @@ bool dropsAny(const Call& call) {
 }
 
 void registerDropout(Registrar& ops) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    ops.add(schema, OpClass::Elementwise, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Elementwise);
   add("aten::dropout(Tensor input, float p, bool train)",
       [](const Call& call) { return dropsAny(call) ? dropElements(call, kMaxRank)[0] : call[0]; });
   add("aten::feature_dropout(Tensor input, float p, bool train)",
@@ -222,8 +220,7 @@ void registerDropout(Registrar& ops) {
   add("aten::native_dropout(Tensor input, float p, bool? train)", [](const Call& call) {
     if (dropsAny(call)) return dropElements(call, kMaxRank);
     const StageRef self = call[0].tensor();
-    return Operand::List{copyOf(self),
-                         compute(self.shape(), [](const Indices&) { return cast(1, DType::Bool); })};
+    return Operand::List{copyOf(self), filledWith(self.shape(), cast(1, DType::Bool))};
   });
 }
 

@@ -10,6 +10,7 @@
 #include "ops/families.h"
 #include "ops/programs/routines.h"
 #include "ops/shape/indexing.h"
+#include "ops/shape/views.h"
 
 namespace frit {
 namespace {
@@ -17,7 +18,7 @@ namespace {
 /// Int64 [count, rank]: the coordinates of the elements that are not zero. `live` is as for valuesOf.
 StageRef findNonzero(const Call& call, const StageRef& tensor, std::vector<StageRef> live = {}) {
   requireRoutines(call);
-  if (tensor.numel() == 0) return compute({0, tensor.rank()}, [](const Indices&) { return Expr(0); });
+  if (tensor.numel() == 0) return filledWith({0, tensor.rank()}, 0);
   const StageRef mask = castElements(asVector(tensor), DType::Bool);
   const int64_t blocks = ceilDivide(mask.numel(), kCompactBlock);
   const auto inBlock = [&](const Indices& block, const Indices& within) {
@@ -25,14 +26,12 @@ StageRef findNonzero(const Call& call, const StageRef& tensor, std::vector<Stage
   };
   const StageRef ends = runningTotals(
       reduce({blocks}, {std::min(mask.numel(), kCompactBlock)}, Op::Add, DType::Int32, inBlock, 1));
-  const StageRef total = remap(ends, {}, [&](const Indices&) { return Indices{blocks - 1}; });
+  const StageRef total = selectView(ends, 0, -1);
   const int64_t count = call.lowering().valuesOf(total, append(std::move(live), {mask, ends}))[0].integer();
   return routine(Routine::Compact, {mask, ends}, tensor.shape(), {count, tensor.rank()}, DType::Int64);
 }
 
-StageRef columnOf(const StageRef& matrix, int64_t column) {
-  return remap(matrix, {matrix.size(0)}, [&](const Indices& at) { return Indices{at[0], column}; });
-}
+StageRef columnOf(const StageRef& matrix, int64_t column) { return selectView(matrix, 1, column); }
 
 Operand::List columnsOf(const StageRef& matrix) {
   Operand::List columns;
@@ -113,7 +112,7 @@ StageRef repeatPositions(const Call& call, const StageRef& repeats, const Operan
         const Expr count = minimum(cast(repeats.load(at), DType::Int64), kMaxElements + 1);
         return minimum(carry + check(count, count >= 0, "repeats must not be negative"), kMaxElements + 1);
       });
-  const StageRef total = remap(ends, {}, [&](const Indices&) { return Indices{ends.numel() - 1}; });
+  const StageRef total = selectView(ends, 0, -1);
   const int64_t count = size.isNone() ? call.lowering().valuesOf(total, {ends})[0].integer() : size.integer();
   const StageRef places = compute({count}, [&](const Indices& at) {
     return check(indexValue(at[0]), equal(total.load({}), integerParameter(count)),
@@ -169,7 +168,7 @@ Operand findDistinct(const Call& call, const Operand& dim, bool sorts, bool want
     return distinctSlices(call, self, wrapDim(dim.integer(), self.rank()), sorts);
   }
   const Operand::List results = distinctSlices(call, asVector(self), 0, sorts);
-  const auto nothing = [] { return Operand(compute({0}, [](const Indices&) { return Expr(0); })); };
+  const auto nothing = [] { return Operand(filledWith({0}, 0)); };
   return Operand::List{results[0],
                        wantsInverse ? call.op("aten::reshape", {results[1], self.shape()}) : nothing(),
                        wantsCounts ? results[2] : nothing()};
@@ -207,9 +206,7 @@ Operand::List withoutMasks(const Call& call, const Shape& shape, const Operand::
 }
 
 void registerSelecting(Registrar& ops) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    ops.add(schema, OpClass::Indexing, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Indexing);
   add("aten::nonzero(Tensor self)", [](const Call& call) { return findNonzero(call, plainTensor(call[0])); });
   ops.alias("aten::argwhere", "aten::nonzero");
   add("aten::nonzero_numpy(Tensor self)", [](const Call& call) {

@@ -9,18 +9,13 @@
 #include "ops/common/elementwise.h"
 #include "ops/families.h"
 #include "ops/programs/routines.h"
+#include "ops/shape/views.h"
 
 namespace frit {
 namespace {
 
 StageRef swapWithLast(const StageRef& tensor, int64_t dim) {
-  if (dim == tensor.rank() - 1) return tensor;
-  Shape shape = tensor.shape();
-  std::swap(shape[dim], shape.back());
-  return remap(tensor, shape, [&](Indices at) {
-    std::swap(at[dim], at.back());
-    return at;
-  });
+  return dim == tensor.rank() - 1 ? tensor : transposeView(tensor, dim, -1);
 }
 
 /// The operands of an op that works along one dimension. A tensor of rank 0 counts as one of shape [1].
@@ -34,13 +29,7 @@ struct Lines {
   /// The values at `positions`, and those positions.
   Operand::List results(const StageRef& positions, bool keepsDim = true) const {
     const auto finished = [&](const StageRef& result) {
-      if (keepsDim && !isScalar) return result;
-      Shape shape = result.shape();
-      shape.erase(shape.begin() + dim);
-      return remap(result, shape, [&](Indices at) {
-        at.insert(at.begin() + dim, 0);
-        return at;
-      });
+      return keepsDim && !isScalar ? result : selectView(result, dim, 0);
     };
     return {finished(pickAlong(self, dim, positions)), finished(positions)};
   }
@@ -95,8 +84,7 @@ Operand::List medianOfLines(const Lines& lines, bool keepsDim, bool skipsNans) {
 Operand medianOfAll(const Call& call, bool skipsNans) {
   const StageRef self = plainTensor(call[0]);
   if (self.numel() > 0) return medianOfLines(Lines(asVector(self), 0), false, skipsNans)[0];
-  return compute(
-      {}, [&](const Indices&) { return cast(std::numeric_limits<double>::quiet_NaN(), self.dtype()); });
+  return filledWith({}, cast(std::numeric_limits<double>::quiet_NaN(), self.dtype()));
 }
 
 /// The extreme so far along a dimension, and the last position that holds it.
@@ -105,7 +93,7 @@ Operand runningExtreme(const Call& call, Op combine) {
   const DType wide = computeType(lines.self.dtype());
   const int axis = static_cast<int>(lines.dim);
   const StageRef extremes = scan(
-      lines.self.shape(), axis, wide, constant(wide, combine == Op::Max ? lowest(wide) : highest(wide)),
+      lines.self.shape(), axis, wide, constant(wide, identity(combine, wide)),
       [&](const Expr& carry, const Indices& at) { return apply(combine, carry, loadWide(lines.self, at)); });
   const DType counter = positionType(lines.length);
   return lines.results(scan(lines.self.shape(), axis, DType::Int64, constant(counter, {}),
@@ -140,10 +128,7 @@ StageRef pickAlong(const StageRef& source, int64_t dim, const StageRef& position
 }
 
 StageRef asVector(const StageRef& tensor) {
-  if (tensor.rank() == 1) return tensor;
-  if (tensor.numel() == 0) return compute({0}, [&](const Indices&) { return constant(tensor.dtype(), {}); });
-  return remap(tensor, {tensor.numel()},
-               [&](const Indices& at) { return delinearize(at[0], tensor.shape()); });
+  return tensor.rank() == 1 ? tensor : reshapeView(tensor, {tensor.numel()});
 }
 
 StageRef runningTotals(const StageRef& counts) {
@@ -153,9 +138,7 @@ StageRef runningTotals(const StageRef& counts) {
 }
 
 void registerSorting(Registrar& ops) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    ops.add(schema, OpClass::Reduction, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Reduction);
   add("aten::sort(Tensor self, int dim=-1, bool descending=False)",
       [](const Call& call) { return sortLines(call, call[1], call[2].boolean()); });
   add("aten::sort(Tensor self, bool? stable, int dim=-1, bool descending=False)",

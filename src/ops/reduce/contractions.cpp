@@ -88,9 +88,7 @@ StageRef linear(const Call& call) {
 }  // namespace
 
 void registerContractions(Registrar& ops) {
-  const auto add = [&](const char* schema, Lower lower) {
-    ops.add(schema, OpClass::Contraction, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Contraction);
   add("aten::matmul(Tensor self, Tensor other)", [](const Call& call) {
     const StageRef left = call[0].tensor();
     return castElements(product(left, call[1].tensor()), left.dtype());

@@ -177,9 +177,7 @@ StageRef cumulativeLogSumExp(const Call& call) {
 }  // namespace
 
 void registerReductions(Registrar& ops) {
-  const auto add = [&](const char* schema, Lower lower) {
-    ops.add(schema, OpClass::Reduction, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Reduction);
   add("aten::sum(Tensor self, ScalarType? dtype=None)",
       [](const Call& call) { return total(Op::Add, plainTensor(call[0]), {}, false, call[1]); });
   add("aten::sum(Tensor self, int[]? dim, bool keepdim=False, ScalarType? dtype=None)", [](const Call& call) {

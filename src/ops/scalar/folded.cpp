@@ -101,9 +101,7 @@ Operand sizeIfNotEqual(const Call& call) {
 }
 
 void registerTensorFacts(Registrar& registrar) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    registrar.add(schema, OpClass::Folded, std::move(lower));
-  };
+  const auto add = registrar.adder(OpClass::Folded);
   add("aten::size(Tensor self, int? dim=None)",
       [](const Call& call) { return perDimension(call, call[0].tensor().shape()); });
   add("aten::stride(Tensor self, int? dim=None)",
@@ -130,9 +128,7 @@ void registerTensorFacts(Registrar& registrar) {
 }
 
 void registerListOps(Registrar& registrar) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    registrar.add(schema, OpClass::Folded, std::move(lower));
-  };
+  const auto add = registrar.adder(OpClass::Folded);
   add("aten::__getitem__(Any[] list, int index)", listItem);
   add("aten::len(Any[] list)", [](const Call& call) { return varyingInteger(std::ssize(call[0].list())); });
   add("aten::slice(Any[] list, int? start=None, int? end=None, int step=1)", listSlice);
@@ -157,9 +153,7 @@ void registerListOps(Registrar& registrar) {
 }
 
 void registerScriptOps(Registrar& registrar) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    registrar.add(schema, OpClass::Folded, std::move(lower));
-  };
+  const auto add = registrar.adder(OpClass::Folded);
   add("aten::eq(str a, str b)", [](const Call& call) { return call[0].string() == call[1].string(); });
   add("aten::ne(str a, str b)", [](const Call& call) { return call[0].string() != call[1].string(); });
   add("aten::__is__(Any self, Any other)", [](const Call& call) { return isSameObject(call[0], call[1]); });

@@ -191,9 +191,7 @@ void registerRanges(Registrar& registrar) {
 }  // namespace
 
 void registerCreation(Registrar& registrar) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    registrar.add(schema, OpClass::Creation, std::move(lower));
-  };
+  const auto add = registrar.adder(OpClass::Creation);
   registerRanges(registrar);
   registerFilled(registrar, "zeros", 0);
   registerFilled(registrar, "ones", 1);

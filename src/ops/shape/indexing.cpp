@@ -65,9 +65,7 @@ StageRef withRankOf(const StageRef& original, const StageRef& result) {
 
 /// What is written into `target`: a tensor of its dtype, or a number.
 StageRef writtenValues(const Operand& values, const StageRef& target) {
-  if (values.isNumber()) {
-    return compute({}, [&](const Indices&) { return checkedNumber(values.number(), target.dtype()); });
-  }
+  if (values.isNumber()) return filledWith({}, checkedNumber(values.number(), target.dtype()));
   StageRef tensor = values.tensor();
   if (tensor.dtype() != target.dtype()) {
     fail("cannot write {} values into a {} tensor", name(tensor.dtype()), name(target.dtype()));
@@ -174,11 +172,7 @@ StageRef writeAt(StageRef base, const Shape& domain, const Destination& destinat
                  const Meeting& meeting) {
   if (!meeting.combine) return update(base, domain, destination, value);
   if (!meeting.includesOld) {
-    const Op combine = *meeting.combine;
-    const DType dtype = base.dtype();
-    const Expr start = combine == Op::Max   ? constant(dtype, lowest(dtype))
-                       : combine == Op::Min ? constant(dtype, highest(dtype))
-                                            : cast(combine == Op::Mul ? 1 : 0, dtype);
+    const Expr start = constant(base.dtype(), identity(*meeting.combine, base.dtype()));
     base = update(base, domain, destination, [&](const Indices&) { return start; });
   }
   if (meeting.averages) return averageAt(base, domain, destination, value, meeting.includesOld);
@@ -305,9 +299,7 @@ StageRef indexPut(const Call& call) {
 }  // namespace
 
 void registerIndexing(Registrar& ops) {
-  const auto add = [&](const char* schema, Lower lower) {
-    ops.add(schema, OpClass::Indexing, std::move(lower));
-  };
+  const auto add = ops.adder(OpClass::Indexing);
   add("aten::embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, "
       "bool sparse=False)",
       embedding);

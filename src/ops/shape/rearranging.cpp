@@ -205,9 +205,7 @@ Operand repeatEach(const Call& call) {
 }  // namespace
 
 void registerRearranging(Registrar& registrar) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    registrar.add(schema, OpClass::Rearranging, std::move(lower));
-  };
+  const auto add = registrar.adder(OpClass::Rearranging);
   add("aten::cat(Tensor[] tensors, int dim=0)", concatenate);
   add("aten::stack(Tensor[] tensors, int dim=0)", stackPieces);
   add("aten::repeat(Tensor self, int[] repeats)",

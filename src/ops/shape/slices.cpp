@@ -197,9 +197,7 @@ StageRef stridedView(const Aliases::Storage& storage, const Shape& sizes, const 
 }
 
 void registerSlices(Registrar& registrar) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    registrar.add(schema, OpClass::View, std::move(lower));
-  };
+  const auto add = registrar.adder(OpClass::View);
   add("aten::slice(Tensor self, int dim=0, int? start=None, int? end=None, int step=1)",
       [](const Call& call) {
         return sliceView(call[0].tensor(), call[1].integer(), call[2], call[3], call[4].integer());

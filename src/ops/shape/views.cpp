@@ -90,18 +90,10 @@ Operand permuteDims(const Call& call) {
   return reorderView(self, distinctDims(order, self.rank()));
 }
 
-StageRef swapDims(const StageRef& source, int64_t first, int64_t second) {
-  first = wrapDim(first, source.rank());
-  second = wrapDim(second, source.rank());
-  Shape order = everyDim(source);
-  if (first != second) std::swap(order[first], order[second]);
-  return reorderView(source, order);
-}
-
 Operand transposeMatrix(const Call& call) {
   const StageRef self = call[0].tensor();
   if (self.rank() > 2) fail("expected at most 2 dimensions, got shape {}", str(self.shape()));
-  return swapDims(self, 0, -1);
+  return transposeView(self, 0, -1);
 }
 
 Operand reverseDims(const Call& call) {
@@ -170,6 +162,14 @@ StageRef reshapeView(const StageRef& source, Shape shape) {
   });
 }
 
+StageRef transposeView(const StageRef& source, int64_t first, int64_t second) {
+  first = wrapDim(first, source.rank());
+  second = wrapDim(second, source.rank());
+  Shape order = everyDim(source);
+  if (first != second) std::swap(order[first], order[second]);
+  return reorderView(source, order);
+}
+
 StageRef unsqueezeView(const StageRef& source, int64_t dim) {
   dim = wrapDim(dim, source.rank() + 1);
   Shape shape = source.shape();
@@ -181,9 +181,7 @@ StageRef unsqueezeView(const StageRef& source, int64_t dim) {
 }
 
 void registerViews(Registrar& registrar) {
-  const auto add = [&](std::string_view schema, Lower lower) {
-    registrar.add(schema, OpClass::View, std::move(lower));
-  };
+  const auto add = registrar.adder(OpClass::View);
   add("aten::alias(Tensor self)", [](const Call& call) { return copyOf(call[0].tensor()); });
   add("aten::view(Tensor self, ScalarType dtype)", viewAsDType);
   add("aten::view(Tensor self, int[] size)",
@@ -201,9 +199,9 @@ void registerViews(Registrar& registrar) {
   add("aten::permute(Tensor self, int[] dims)", permuteDims);
   add("aten::movedim(Tensor self, int[] source, int[] destination)", moveDims);
   add("aten::transpose(Tensor self, int dim0, int dim1)",
-      [](const Call& call) { return swapDims(call[0].tensor(), call[1].integer(), call[2].integer()); });
+      [](const Call& call) { return transposeView(call[0].tensor(), call[1].integer(), call[2].integer()); });
   add("aten::t(Tensor self)", transposeMatrix);
-  add("aten::mT(Tensor self)", [](const Call& call) { return swapDims(call[0].tensor(), -2, -1); });
+  add("aten::mT(Tensor self)", [](const Call& call) { return transposeView(call[0].tensor(), -2, -1); });
   add("aten::numpy_T(Tensor self)", reverseDims);
   add("aten::expand(Tensor self, int[] size, bool implicit=False)",
       [](const Call& call) { return expandTo(call[0].tensor(), call[1].integers()); });

@@ -22,6 +22,7 @@ Shape distinctDims(Shape dims, int64_t rank);
 
 /// `shape` has as many elements as `source`.
 StageRef reshapeView(const StageRef& source, Shape shape);
+StageRef transposeView(const StageRef& source, int64_t first, int64_t second);
 StageRef unsqueezeView(const StageRef& source, int64_t dim);
 StageRef sliceView(const StageRef& source, int64_t dim, const Operand& start, const Operand& end,
                    int64_t step);

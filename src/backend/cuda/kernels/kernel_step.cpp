@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "emit/templates.h"
 #include "fuse/normalize.h"
+#include "fuse/writer.h"
 
 namespace frit::cuda {
 namespace {
@@ -88,32 +89,24 @@ void addKernelStep(const FusedKernel& kernel, StepContext& context) {
 }
 
 void addCopyStep(const Factor& from, const Factor& to, const Shape& extents, StepContext& context) {
-  FusedKernel copy;
+  Shape spanned = extents;
   for (size_t axis = 0; axis < extents.size(); ++axis) {
-    if (to.form.strides[axis] != 0) copy.extents.push_back(extents[axis]);
+    if (to.form.strides[axis] == 0) spanned[axis] = 1;
   }
-  copy.parallelAxes = copy.extents.size();
-  const auto slotFor = [&](const Form& form) {
-    Form& kept = copy.forms.emplace_back(Form{form.buffer, form.offset});
-    for (size_t axis = 0; axis < extents.size(); ++axis) {
-      if (to.form.strides[axis] != 0) kept.strides.push_back(form.strides[axis]);
-    }
-    return static_cast<int>(copy.forms.size()) - 1;
+  KernelWriter writer({spanned, std::vector<bool>(spanned.size())});
+  const auto add = [&](const Instruction& instruction, const Form& form) {
+    return writer.add(instruction, form.buffer, linearize(variables(spanned), form.strides) + form.offset);
   };
-  const auto add = [&](Op op, DType dtype, std::array<ValueNumber, 3> operands, int slot = -1) {
-    copy.code.push_back({.op = op, .dtype = dtype, .operands = operands, .slot = slot});
-    return static_cast<ValueNumber>(copy.code.size()) - 1;
-  };
-  ValueNumber inside = -1;
+  ValueNumber inside = writer.constant(DType::Bool, 1);
   for (const Form& guard : from.guards) {
-    const ValueNumber index = add(Op::Index, DType::Int64, {-1, -1, -1}, slotFor(guard));
-    const ValueNumber zero = add(Op::Constant, DType::Int64, {-1, -1, -1});
-    const ValueNumber holds = add(Op::Lt, DType::Bool, {index, zero, -1});
-    inside = inside < 0 ? holds : add(Op::And, DType::Bool, {inside, holds, -1});
+    const ValueNumber index = add({.op = Op::Index, .dtype = DType::Int64}, guard);
+    const ValueNumber holds = writer.apply(Op::Lt, DType::Bool, index, writer.constant(DType::Int64, 0));
+    inside = writer.apply(Op::And, DType::Bool, inside, holds);
   }
-  ValueNumber value = add(Op::Load, from.dtype, {-1, inside, -1}, slotFor(from.form));
-  if (to.dtype != from.dtype) value = add(Op::Cast, to.dtype, {value, -1, -1});
-  add(Op::Store, to.dtype, {-1, -1, value}, slotFor(to.form));
+  ValueNumber value = add({.op = Op::Load, .dtype = from.dtype, .operands = {-1, inside, -1}}, from.form);
+  if (to.dtype != from.dtype) value = writer.apply(Op::Cast, to.dtype, value);
+  add({.op = Op::Store, .dtype = to.dtype, .operands = {-1, -1, value}}, to.form);
+  FusedKernel copy = writer.finish();
   normalize(copy);
   addKernelStep(copy, context);
 }
