@@ -71,6 +71,14 @@ INEXACT_IN_EAGER = (
 )
 
 
+def nearest_within_eagers_error(got, eager, exact):
+    """`exact`, moved towards `got` by at most eager's worst error. An infinity or a NaN excuses nothing."""
+    if exact.numel() == 0:
+        return exact
+    most = (eager - exact).nan_to_num(0, 0, 0).abs().max()
+    return exact + (got - exact).nan_to_num(0, 0, 0).clamp(-most, most)
+
+
 @dataclass
 class Case:
     entry: object
@@ -109,23 +117,26 @@ class Case:
         # A clone, so that a kernel writes even a result that is the input itself.
         return [result.clone() for result in pytree.tree_leaves(self.entry.op(first, *args, **kwargs))]
 
-    def picked(self, values, indices):
-        """The values, and the elements that the indices point to."""
+    def check_ranking(self, values, indices):
+        """The values are exactly eager's, and the indices point to them, each to an element of its own."""
         position, x, args = DIM_OF_RANKING[self.entry.name], self.sample.input, self.sample.args
         dim = args[position] if position < len(args) else self.sample.kwargs.get("dim", -1)
-        return values, x.gather(dim, indices if indices.dim() == x.dim() else indices.unsqueeze(dim))
+        indices = indices if indices.dim() == x.dim() else indices.unsqueeze(dim)
+        for picked in (values, x.gather(dim, indices).view_as(values)):
+            torch.testing.assert_close(picked, self.expected[0], rtol=0, atol=0, equal_nan=True)
+        assert indices.sort(dim).values.diff(dim=dim).all(), "an element is picked twice"
 
     def check(self, actual):
         """Returns what the results were found to match. The tolerance is always PyTorch's default."""
+        assert [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in self.expected]
         if "empty" in self.entry.name:
-            assert [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in self.expected]
             return "eager"
         try:
             torch.testing.assert_close(actual, self.expected, equal_nan=True)
             return "eager"
         except AssertionError:
             if self.entry.name in DIM_OF_RANKING and len(actual) == 2:
-                torch.testing.assert_close(self.picked(*actual), self.picked(*self.expected), equal_nan=True)
+                self.check_ranking(*actual)
                 return "eager but for which of equal elements they pick"
             if not re.fullmatch(INEXACT_IN_EAGER, self.entry.full_name):
                 raise
@@ -134,10 +145,7 @@ class Case:
         exact = self.call([t.double() if t.is_floating_point() else t for t in self.copies()])
         rounded = [wide.to(eager.dtype) for wide, eager in zip(exact, self.expected, strict=True)]
         if re.fullmatch(SUMS_OF_PRODUCTS, self.entry.full_name):
-            slack = [(eager - wide).abs().max() for wide, eager in zip(rounded, self.expected)]
-            rounded = [
-                wide + (got - wide).clamp(-most, most) for wide, got, most in zip(rounded, actual, slack)
-            ]
+            rounded = list(map(nearest_within_eagers_error, actual, self.expected, rounded))
         torch.testing.assert_close(actual, rounded, equal_nan=True)
         return "eager in float64"
 
