@@ -3,6 +3,7 @@
 
 #include "aot/recorder.h"
 #include "aot/sizes.h"
+#include "backend/cpu/gemm/storage.h"
 
 namespace frit::aot {
 namespace {
@@ -82,9 +83,11 @@ bool planFixed(const Build& build, Contents& contents) {
   const Shape sources = sourcesOfArguments(build, annotated, plan.outputs.size(), scalars);
   for (const Target& target : build.compilers.targets) {
     // The first writing fills the forms of weights, and the last stores those that steps read.
-    cpu::PlanWriter filler(job, target.toolchain.target), writer(job, target.toolchain.target);
+    const cpu::NarrowedJob narrowed(job, target.toolchain.target);
+    cpu::PlanWriter filler(narrowed.get(), target.toolchain.target),
+        writer(narrowed.get(), target.toolchain.target);
     writeSteps(filler, target);
-    const std::map<const char*, int> readers = countReaders(job, target);
+    const std::map<const char*, int> readers = countReaders(narrowed.get(), target);
     writer.keep = [&](const char* bytes, int64_t count) {
       return readers.at(bytes) > 0 ? build.weights.keep(bytes, count) : 0;
     };

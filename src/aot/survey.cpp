@@ -14,6 +14,7 @@
 #include "aot/assumptions.h"
 #include "aot/recorder.h"
 #include "aot/sizes.h"
+#include "backend/cpu/gemm/storage.h"
 #include "base/error.h"
 #include "base/tensor.h"
 #include "runtime/fusion.h"
@@ -215,11 +216,12 @@ class Survey final : ConstantStore {
     isRecording_ = true;
     for (size_t k = 0; k < keys_.size(); ++k) {
       const Target& target = build_.compilers.targets[k];
+      const cpu::NarrowedJob narrowed(job, target.toolchain.target);
       const int64_t before = kernels_;
       for (const bool isGeneral : {false, true}) {
         // Only a new kernel can have a new twin.
         if (isGeneral && (kernels_ == before || (space_.count() <= kMaxListedSizes && !mayCut()))) break;
-        cpu::PlanWriter writer(job, target.toolchain.target);
+        cpu::PlanWriter writer(narrowed.get(), target.toolchain.target);
         writer.lacks = [&](const Digest& key) {
           return isGeneral || (!takesTuned_ && !keys_[k].known.contains(key.hex()));
         };

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/tensor.h"
+
 namespace frit {
 namespace {
 
@@ -167,7 +169,32 @@ std::optional<ScaledIntegers> asScaledIntegers(const Product& product, const Fac
   return ScaledIntegers{storing(factor, integers), storing(factor, scales), areNibbles};
 }
 
+bool holdsUnsignedBytes(int buffer, const Schedule& schedule) {
+  const std::vector<Computed> stored = contentsOf(buffer, schedule);
+  return !stored.empty() && std::ranges::all_of(stored, [](Computed each) {
+    const std::optional<IntegerRange> range = rangeOf(each);
+    return range && range->isWithin(0, UINT8_MAX);
+  });
+}
+
+bool holdsSignedBytes(const Factor& factor, const Schedule& schedule) {
+  if (!factor.prologue) return false;
+  const Computed value{&*factor.prologue, factor.prologue->code.back().operands[2]};
+  if (const std::optional<IntegerRange> range = rangeOf(value); range && range->isWithin(INT8_MIN, INT8_MAX))
+    return true;
+  if (value->op != Op::Sub || widenedByte(value.operand(0)) != DType::Int8) return false;
+  Computed zero = value.operand(1);
+  while (zero->op == Op::Cast) zero = zero.operand(0);
+  if (zero->op != Op::Load) return false;
+  const std::optional<Tensor>& zeros = schedule.buffers[zero.kernel->forms[zero->slot].buffer].tensor;
+  if (!zeros) return false;
+  const ByteSpan span = byteSpan(zeros->sizes(), zeros->strides(), zeros->dtype());
+  const char* const bytes = static_cast<const char*>(zeros->data());
+  return std::all_of(bytes + span.begin, bytes + span.end, [](char byte) { return byte == 0; });
+}
+
 bool holdsCentredBytes(const Product& product, const Factor& factor, const Schedule& schedule) {
+  if (!factor.prologue && factor.dtype == DType::UInt8) return true;
   if (factor.prologue)
     return centringOf({&*factor.prologue, factor.prologue->code.back().operands[2]}, product.depth, schedule)
         .has_value();

@@ -47,7 +47,9 @@ FusedKernel cutOut(const FusedKernel& kernel, const Kernel& code, const std::vec
 bool readFactor(const FusedKernel& kernel, ValueNumber value, Factor& factor) {
   const Instruction& widened = kernel.code[value];
   const Instruction& load = widened.op == Op::Cast ? kernel.code[widened.operands[0]] : widened;
-  if (load.op == Op::Load && load.operands[0] < 0 && computeType(load.dtype) == widened.dtype) {
+  const bool isElement =
+      computeType(load.dtype) == widened.dtype || (kernel.readsBytes && load.dtype == DType::UInt8);
+  if (load.op == Op::Load && load.operands[0] < 0 && isElement) {
     factor = {.dtype = load.dtype, .form = kernel.forms[load.slot]};
     return collectGuards(kernel, load.operands[1], factor.guards);
   }

@@ -59,9 +59,10 @@ struct FusedKernel {
   std::vector<Form> forms;  ///< By slot. Each belongs to one instruction.
   std::vector<Scalar> parameters;
   std::vector<Failure> failures;
-  bool inPlace = false;    ///< It writes elements that it reads, so no element may be computed twice.
-  bool hasWindow = false;  ///< See asWindow.
-  bool linked = false;     ///< It runs as one with the next kernel. See attention.h.
+  bool inPlace = false;     ///< It writes elements that it reads, so no element may be computed twice.
+  bool hasWindow = false;   ///< See asWindow.
+  bool readsBytes = false;  ///< A factor of unsigned bytes is read as it is, and not by a prologue.
+  bool linked = false;      ///< It runs as one with the next kernel. See attention.h.
 
   // For `explain`.
   std::vector<int> origins;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/cpu/gemm/storage.h"
 #include "backend/cpu/methods.h"
 #include "backend/cpu/threads.h"
 #include "backend/cpu/workspace.h"
@@ -107,7 +108,8 @@ class CpuBackend : public Backend {
   explicit CpuBackend(std::unique_ptr<KernelSupply> supply) : supply_(std::move(supply)) {}
 
   std::unique_ptr<Executable> compile(const BackendJob& job) override {
-    PlanWriter writer(job, supply_->target());
+    const NarrowedJob narrowed(job, supply_->target());
+    PlanWriter writer(narrowed.get(), supply_->target());
     writer.lacks = [&](const Digest& key) { return supply_->lacks(key); };
     std::vector<std::pair<Method, size_t>> launches = write(writer);
     auto executable =
@@ -118,14 +120,15 @@ class CpuBackend : public Backend {
       if (method.counter != nullptr) ++executable->counts[&counter(method.counter)];
     }
     if (stepTimes != nullptr) {
-      executable->job = std::make_shared<BackendJob>(job);
+      executable->job = std::make_shared<BackendJob>(writer.job);
       executable->launches = std::move(launches);
     }
     return executable;
   }
 
   std::string source(const BackendJob& job) override {
-    PlanWriter writer(job, supply_->target());
+    const NarrowedJob narrowed(job, supply_->target());
+    PlanWriter writer(narrowed.get(), supply_->target());
     write(writer);
     std::string text;
     for (const KernelRequest& request : writer.kernels)
@@ -134,7 +137,8 @@ class CpuBackend : public Backend {
   }
 
   std::vector<Method> methods(const BackendJob& job) override {
-    PlanWriter writer(job, supply_->target());
+    const NarrowedJob narrowed(job, supply_->target());
+    PlanWriter writer(narrowed.get(), supply_->target());
     std::vector<Method> chosen;
     for (const auto& [method, end] : write(writer)) chosen.push_back(method);
     return chosen;

@@ -40,6 +40,7 @@ struct Strips {
   i64 stride;
   i64 count;
   i64 length;
+  i64 together = 1;  ///< So many from here on have the same count, and take turns.
 };
 
 /// Memory that will be needed after a product. The core asks for it a line at a time between its
@@ -50,15 +51,18 @@ struct Lookahead {
   i64 productsPerLine;  ///< 0 if there is nothing to fetch.
   i64 line = 0;         ///< The next address in the strip that was taken last.
   i64 stripEnd = 0;
+  i64 turn = 0;
 
   /// Prefetches one cache line, unless none is left.
   [[gnu::always_inline]] bool fetch() {
     if (line >= stripEnd) {
       if (next == end) return false;
-      line = reinterpret_cast<i64>(next->start) & -64;
-      stripEnd = reinterpret_cast<i64>(next->start) + next->length;
-      next->start = reinterpret_cast<const char*>(reinterpret_cast<i64>(next->start) + next->stride);
-      if (--next->count == 0) ++next;
+      Strips& taken = next[turn];
+      line = reinterpret_cast<i64>(taken.start) & -64;
+      stripEnd = reinterpret_cast<i64>(taken.start) + taken.length;
+      taken.start = reinterpret_cast<const char*>(reinterpret_cast<i64>(taken.start) + taken.stride);
+      --taken.count;
+      if (++turn == next->together) turn = 0, next += taken.count == 0 ? next->together : 0;
     }
     __builtin_prefetch(reinterpret_cast<const char*>(line), 0, 2);
     line += 64;
@@ -125,12 +129,12 @@ struct DepthwiseTile {
   i64 firstLine, lines, columns, channels;
 };
 
-// Winograd's F(2 x 2, 3 x 3). A *tile* is 2 by 2 results, which come from a *patch* of 4 by 4 pixels. Patches
-// and filters are each transformed into 16 numbers. Those make 16 matrix products, whose sums transform into
-// the results: 16 multiplications for each tile and channel, instead of 36.
-constexpr int kWinogradMatrices = 16;
+// Winograd's F(m x m, 3 x 3), for a *side* m of 2 or 4. A *tile* is m by m results, which come from a *patch*
+// of m + 2 by m + 2 pixels. Patches and filters are each transformed into as many numbers. Those make as many
+// matrix products, whose sums transform into the results: 16 multiplications instead of 36, or 36 for 144.
+constexpr i64 winogradMatrices(i64 side) { return (side + 2) * (side + 2); }
 
-/// From a panel with a line for each tap and channel, to 16 with a line for each channel.
+/// From a panel with a line for each tap and channel, to one for each matrix with a line for each channel.
 struct WinogradFilters {
   const void* from;
   i64 width, channels;
@@ -138,7 +142,7 @@ struct WinogradFilters {
   void* to;
 };
 
-/// From tiles that lie side by side, to a row of channels for each in 16 matrices.
+/// From tiles that lie side by side, to a row of channels for each in every matrix.
 struct WinogradPatches {
   Pixels pixels;
   i64 tiles, channels;

@@ -7,16 +7,43 @@ using T = ${type};
 constexpr int W = kVectorBytes / sizeof(T), kPanelWidth = ${width};
 using V = vec<T, W>;
 
-struct Four {
-  V at[4];
+constexpr int kSide = ${side}, kPatch = kSide + 2;
+
+/// One line or column of a patch. The larger transforms evaluate at 0, 1, -1, 2, -2 and infinity.
+struct Line {
+  V at[6];
 };
 
-FRIT_INLINE Four spreadTaps(V a, V b, V c) {
-  const V mean = (a + c) * T(0.5);
-  return {a, fma(b, splat<V>(0.5), mean), fma(b, splat<V>(-0.5), mean), c};
+FRIT_INLINE V plus(V sum, T factor, V x) { return fma(splat<V>(factor), x, sum); }
+
+FRIT_INLINE Line spreadTaps(V a, V b, V c) {
+  if constexpr (kSide == 2) {
+    const V mean = (a + c) * T(0.5);
+    return {a, plus(mean, 0.5, b), plus(mean, -0.5, b), c};
+  } else {
+    const V even = plus(a, 4, c);
+    return {a / T(4), (a + c + b) / T(-6), (a + c - b) / T(-6), plus(even, 2, b) / T(24), plus(even, -2, b) / T(24), c};
+  }
 }
 
-FRIT_INLINE Four spreadPixels(V a, V b, V c, V d) { return {a - c, b + c, c - b, b - d}; }
+FRIT_INLINE Line spreadPixels(const Line& line) {
+  const auto& [a, b, c, d, e, f] = line.at;
+  if constexpr (kSide == 2) return {a - c, b + c, c - b, b - d};
+  const V even = plus(e, -4, c), odd = plus(d, -4, b), evens = e - c, odds = d - b;
+  return {plus(plus(e, -5, c), 4, a), even + odd, even - odd, plus(evens, 2, odds), plus(evens, -2, odds), plus(plus(f, -5, d), 4, b)};
+}
+
+FRIT_INLINE Line gatherSums(const Line& line) {
+  const auto& [a, b, c, d, e, f] = line.at;
+  if constexpr (kSide == 2) return {a + b + c, b - c - d};
+  return {a + (b + c) + (d + e), plus(b - c, 2, d - e), plus(b + c, 4, d + e), plus(b - c + f, 8, d - e)};
+}
+
+template <class At>
+FRIT_INLINE Line lineOf(At at) {
+  if constexpr (kSide == 2) return {at(0), at(1), at(2), at(3)};
+  if constexpr (kSide == 4) return {at(0), at(1), at(2), at(3), at(4), at(5)};
+}
 
 [[gnu::noinline]] void transformFilters(const WinogradFilters f) {
   for (i64 channel = 0; channel < f.channels; ++channel) {
@@ -27,13 +54,13 @@ FRIT_INLINE Four spreadPixels(V a, V b, V c, V d) { return {a - c, b + c, c - b,
         const i64 down = f.downStep * f.width;
         return spreadTaps(load<V>(from), load<V>(from + down), load<V>(from + 2 * down));
       };
-      const Four left = column(0), middle = column(1), right = column(2);
+      const Line left = column(0), middle = column(1), right = column(2);
       T* to = (T*)f.to + channel * f.width + lane;
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        const Four line = spreadTaps(left.at[i], middle.at[i], right.at[i]);
-#pragma GCC unroll 4
-        for (int j = 0; j < 4; ++j, to += f.channels * f.width) store(to, line.at[j]);
+#pragma GCC unroll 6
+      for (int i = 0; i < kPatch; ++i) {
+        const Line line = spreadTaps(left.at[i], middle.at[i], right.at[i]);
+#pragma GCC unroll 6
+        for (int j = 0; j < kPatch; ++j, to += f.channels * f.width) store(to, line.at[j]);
       }
     }
   }
@@ -42,24 +69,24 @@ FRIT_INLINE Four spreadPixels(V a, V b, V c, V d) { return {a - c, b + c, c - b,
 [[gnu::noinline]] void transformPatches(const WinogradPatches p) {
   const Pixels& image = p.pixels;
   for (i64 tile = 0; tile < p.tiles; ++tile) {
-    u32 across = 0, inside = 0;  // A bit for each pixel that is not padding.
-    for (int j = 0; j < 4; ++j) across |= u32(u64(2 * tile + j - image.left) < u64(image.width)) << j;
-    for (int i = 0; i < 4; ++i) inside |= (i >= image.top && i < image.bottom ? across : 0) << 4 * i;
+    u64 across = 0, inside = 0;  // A bit for each pixel that is not padding.
+    for (int j = 0; j < kPatch; ++j) across |= u64(u64(kSide * tile + j - image.left) < u64(image.width)) << j;
+    for (int i = 0; i < kPatch; ++i) inside |= (i >= image.top && i < image.bottom ? across : 0) << kPatch * i;
 #pragma GCC unroll 1
     for (i64 next = 0; next < p.channels; next += W) {
       const i64 channel = min(next, p.channels - W);  // The last vector moves back.
-      const auto column = [&](int j) {
-        const T* from = (const T*)image.start + (2 * tile + j) * image.pixelStride + channel;
-        const auto at = [&](int i) { return inside >> (4 * i + j) & 1 ? load<V>(from + i * image.lineStride) : V{}; };
-        return spreadPixels(at(0), at(1), at(2), at(3));
-      };
-      const Four a = column(0), b = column(1), c = column(2), d = column(3);
+      Line columns[kPatch];
+#pragma GCC unroll 6
+      for (int j = 0; j < kPatch; ++j) {
+        const T* from = (const T*)image.start + (kSide * tile + j) * image.pixelStride + channel;
+        columns[j] = spreadPixels(lineOf([&](int i) { return inside >> (kPatch * i + j) & 1 ? load<V>(from + i * image.lineStride) : V{}; }));
+      }
       T* to = (T*)p.to + tile * p.rowStride + channel;
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        const Four line = spreadPixels(a.at[i], b.at[i], c.at[i], d.at[i]);
-#pragma GCC unroll 4
-        for (int j = 0; j < 4; ++j, to += p.matrixStride) store(to, line.at[j]);
+#pragma GCC unroll 6
+      for (int i = 0; i < kPatch; ++i) {
+        const Line line = spreadPixels(lineOf([&](int j) { return columns[j].at[i]; }));
+#pragma GCC unroll 6
+        for (int j = 0; j < kPatch; ++j, to += p.matrixStride) store(to, line.at[j]);
       }
     }
   }
@@ -85,23 +112,26 @@ FRIT_INLINE Four spreadPixels(V a, V b, V c, V d) { return {a - c, b + c, c - b,
 
 [[gnu::noinline]] void transformSums(const WinogradSums s) {
   V total{};
-  // Backward, so that where the last tile overhangs the first line, the second line then overwrites it.
-  for (i64 x = (s.columns - 1) / 2 * 2; x >= 0; x -= 2) {
+  // Backward, so that where the last tile overhangs a line, the next line then overwrites it.
+  for (i64 x = (s.columns - 1) / kSide * kSide; x >= 0; x -= kSide) {
 #pragma GCC unroll 1
     for (i64 lane = 0; lane < s.filters; lane += W) {
-      const T* from = (const T*)s.from + x / 2 * kPanelWidth + lane;
-      V even[4], odd[4];
+      const T* from = (const T*)s.from + x / kSide * kPanelWidth + lane;
+      Line columns[kPatch];
+#pragma GCC unroll 6
+      for (int j = 0; j < kPatch; ++j, from += s.matrixStride)
+        columns[j] = gatherSums(lineOf([&](int i) { return load<V>(from + i * kPatch * s.matrixStride); }));
 #pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i, from += 4 * s.matrixStride) {
-        const auto at = [&](int j) { return load<V>(from + j * s.matrixStride); };
-        even[i] = at(0) + at(1) + at(2), odd[i] = at(1) - at(2) - at(3);
+      for (int i = 0; i < kSide; ++i) {
+        const Line line = gatherSums(lineOf([&](int j) { return columns[j].at[i]; }));
+        V sum = line.at[0];
+#pragma GCC unroll 4
+        for (int j = 0; j < kSide; ++j) {
+          store((T*)s.results + (i * s.columns + x + j) * kPanelWidth + lane, line.at[j]);
+          if (j > 0) sum += line.at[j];
+        }
+        total += sum;
       }
-      T* const upper = (T*)s.results + x * kPanelWidth + lane;
-      T* const lower = upper + s.columns * kPanelWidth;
-      const V a = even[0] + even[1] + even[2], b = odd[0] + odd[1] + odd[2];
-      const V c = even[1] - even[2] - even[3], d = odd[1] - odd[2] - odd[3];
-      store(upper, a), store(upper + kPanelWidth, b), store(lower, c), store(lower + kPanelWidth, d);
-      total += (a + b) + (c + d);
     }
   }
   if (any(Signed<V>(total - total != 0))) redoUnlessFinite(s);

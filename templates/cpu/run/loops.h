@@ -42,6 +42,16 @@ class FetchList {
     lines_ += strips.count * (strips.length / 64 + 1);
   }
 
+  void append(const FetchList& other) {
+    for (const Strips* each = other.strips_; each != other.strips_ + other.size_; ++each)
+      add({each->start, each->stride, each->count, each->length});
+  }
+
+  int size() const { return size_; }
+  /// Makes the entries from `first` on take turns. They must have the same count.
+  void interleave(int first) {
+    if (first < size_) strips_[first].together = size_ - first;
+  }
   void clear() { size_ = 0, lines_ = 0; }
 
   /// Shares the lines out among so many multiply-adds.
@@ -105,15 +115,17 @@ struct TileKernel {
             across.size() * tileBytes};
   }
 
-  /// Lists the parts of large tensors that `run` will touch.
+  /// Lists the parts of large tensors that `run` will touch, row by row.
   void list(Context& c, i64 matrix, Span down, Span across, FetchList& list) const {
     if (fetched.count == 0) return;
     forEachPart(c, matrix, down, across, [&](const Slot* slots, const i64* /*start*/, const i64* extents) {
+      const int first = list.size();
       for (const Fetched* each = c.at(fetched); each != c.at(fetched) + fetched.count; ++each) {
         const Slot& slot = slots[each->slot];
         list.add({c.at(Place{slot.base, slot.offset}), c.at(rows.strides)[each->slot], extents[0],
                   extents[1] * each->elementBytes});
       }
+      list.interleave(first);
     });
   }
 

@@ -11,6 +11,7 @@ constexpr i64 kMaxNarrowRuns = 128;
 struct Narrow {
   Encoding encoding = Encoding::None;
   i64 onTiles = 0;
+  i64 inPlace = 0;  ///< The rows are narrow already, so the ordinary core multiplies them with the bands.
   i64 encode = 0, multiply = 0;
   i64 plainAt = 0;    ///< A panel of floats, on its way to being encoded.
   i64 packedAt = -1;  ///< The same for a tile's height of rows. -1 if they are read in place.
@@ -22,6 +23,7 @@ struct Narrow {
   i64 keepsIntegers = 0, remainders = 0;
 
   explicit operator bool() const { return encoding != Encoding::None; }
+  bool encodesRows() const { return encoding != Encoding::None && inPlace == 0; }
   static i64 packedStride(i64 depth) { return padTo(depth, 2 * kUnitWords) + kUnitWords; }
   EncodedRows& encoded(const Context& c) const { return *reinterpret_cast<EncodedRows*>(c.scratch + rowsAt); }
 

@@ -13,20 +13,22 @@ struct Core {
   i64 elementBytes = 0;  ///< Of sums and panels.
   i64 depthUnit = 1, maxDepth = kMaxPositions;  ///< Of a block.
   i64 scratchAt = 0;
-  Narrow narrow;  ///< If it is set, it multiplies instead, and the panels are its bands.
+  Narrow narrow;  ///< If it is set, the panels are its bands.
 
   i64 columnBytes(i64 depth) const {
     return (narrow ? linesOfBand(narrow.encoding, depth) : depth) * elementBytes;
   }
   /// Tiles start at multiples of this.
   i64 columnUnit() const {
-    return narrow.onTiles != 0 || (narrow && panelWidth > 2 * lanes) ? 2 * lanes : panelWidth;
+    return narrow.onTiles != 0 || (narrow.encodesRows() && panelWidth > 2 * lanes) ? 2 * lanes : panelWidth;
   }
 
   /// The panels from that of `column` on, among those of a matrix with so many columns.
   Panels panels(const char* start, i64 column, i64 columns, i64 depth, i64 firstStep) const {
-    const i64 bytes = depth * elementBytes;
-    return {start + column * bytes, panelWidth * bytes, padTo(columns, lanes) - column, firstStep};
+    const i64 bytes = columnBytes(depth);
+    Panels all{start + column * bytes, panelWidth * bytes, padTo(columns, lanes) - column, firstStep};
+    if (narrow) all.firstStep = linesOfBand(narrow.encoding, firstStep), all.lineStride = lanes;
+    return all;
   }
 
   void pack(Context& c, const Matrix& matrix, i64 number, Span columns, Span steps, char* to) const {
@@ -53,12 +55,13 @@ struct Preparation {
   Matrix scales;  ///< For a narrow core that keeps the weights' integers, which `matrix` then has.
   Place target;
   i64 columns = 0, depth = 0;
-  i64 transform = -1;  ///< Winograd's kernel, which makes 16 matrices of each panel. Otherwise -1.
+  i64 transform = -1;  ///< Winograd's kernel, which makes so many matrices of each panel. Otherwise -1.
+  i64 matrices = 0;
   i64 channelStep = 0, downStep = 0, acrossStep = 0;  ///< Of the depth, for that.
   i64 plainAt = 0;
   bool findsLevels = false;  ///< It does only that, for a narrow core, and a task is a unit of the depth.
 
-  i64 columnBytes() const { return core.columnBytes(transform < 0 ? depth : depth / 9 * kWinogradMatrices); }
+  i64 columnBytes() const { return core.columnBytes(transform < 0 ? depth : depth / 9 * matrices); }
   /// For one matrix of the batch.
   i64 bytes() const { return padTo(columns, core.lanes) * columnBytes(); }
 
@@ -130,7 +133,7 @@ struct Gemm {
 
   /// Lists what a tile reads of the right matrix, in the block of the depth that starts at `step`.
   void listBlock(const Context& c, const Tile& tile, i64 step, FetchList& list) const {
-    if (core.narrow) {  // A narrow core fetches all but its first two bands itself.
+    if (core.narrow.encodesRows()) {  // Such a core fetches all but its first two bands itself.
       const i64 bytes = core.columnBytes(depth);
       if (!tile.continues) list.add({tile.panels + tile.columns.begin * bytes, 0, 1, 2 * core.lanes * bytes});
       return;
@@ -140,22 +143,21 @@ struct Gemm {
     if (tile.follows && blockDepth >= depth) return;
     if (tile.panels == nullptr) return right.list(c, tile.matrix, tile.columns, steps, list);
     const Panels panels = core.panels(tile.panels, tile.columns.begin, columns, depth, step);
-    const i64 line = least(core.panelWidth, panels.width) * core.elementBytes;
-    list.add({panels.start + step * line, panels.stride, pieces(tile.columns.size(), core.panelWidth),
-              steps.size() * line});
+    const i64 width = core.narrow ? core.lanes : least(core.panelWidth, panels.width);
+    list.add({panels.start + panels.firstStep * width * core.elementBytes, width * core.columnBytes(depth),
+              pieces(tile.columns.size(), width), width * core.columnBytes(steps.size())});
   }
 
   /// Prefetches `next` towards its end.
   void computeTile(Context& c, const Tile& tile, FetchList& next) const {
     const Span all{0, least(depth, tile.depthEnd)};
-    if (core.narrow) return computeNarrowTile(c, tile, all.end, next);
+    if (core.narrow.encodesRows()) return computeNarrowTile(c, tile, all.end, next);
     for (Span steps = all.piece(0, blockDepth); steps.size() > 0; steps = all.piece(steps.end, blockDepth)) {
       FetchList following;
       const bool ends = steps.end == all.end;
-      ends ? epilogue.list(c, tile.matrix, tile.rows, tile.columns, next)
-           : listBlock(c, tile, steps.end, following);
-      Lookahead lookahead =
-          (ends ? next : following).spread(tile.rows.size() * tile.columns.size() * steps.size());
+      if (ends) epilogue.list(c, tile.matrix, tile.rows, tile.columns, following), following.append(next);
+      if (!ends) listBlock(c, tile, steps.end, following);
+      Lookahead lookahead = following.spread(tile.rows.size() * tile.columns.size() * steps.size());
       multiplyBlock(c, tile, steps, ends, lookahead);
     }
   }

@@ -11,11 +11,12 @@ struct Winograd {
   i64 channelStride = 0, weightStrides[4] = {};
   Place panels;
   TileKernel epilogue;
-  i64 transform = 0;
+  i64 transform = 0, side = 2;
   i64 height = 1, width = 1, channels = 1, filters = 1;  ///< The first two are those of the results.
   i64 tiles = 1, blocks = 1, shares = 1, blockTiles = 1, blockDepth = 1;
   i64 patchesAt = 0, sumsAt = 0, resultsAt = 0;
 
+  i64 matrices() const { return winogradMatrices(side); }
   // The odd vectors keep rows and matrices in different cache sets.
   i64 patchRow() const { return padTo(channels, 2 * core.lanes) + core.lanes; }
   i64 patchMatrix() const { return blockTiles * patchRow() + core.lanes; }
@@ -25,10 +26,11 @@ struct Winograd {
   /// result (y, x), and at number `tile` of the block.
   template <class Visit>
   void forEachRun(Span block, const Visit& visit) const {
-    const i64 across = pieces(width, 2), down = pieces(height, 2);
+    const i64 across = pieces(width, side), down = pieces(height, side);
     for (i64 tile = block.begin, count = 0; tile < block.end; tile += count) {
       count = least(across - tile % across, block.end - tile);
-      visit(tile / across / down, tile / across % down * 2, tile % across * 2, tile - block.begin, count);
+      visit(tile / across / down, tile / across % down * side, tile % across * side, tile - block.begin,
+            count);
     }
   }
 
@@ -50,7 +52,7 @@ struct Winograd {
   void transformPatches(Context& c, Span block) const {
     forEachRun(block, [&](i64 number, i64 y, i64 x, i64 tile, i64 count) {
       const WinogradPatches patches{
-          image.window(c, number, {y, y + 4}, {x, x + 2 * count + 2}, {0, channels}),
+          image.window(c, number, {y, y + side + 2}, {x, x + side * count + 2}, {0, channels}),
           count,
           channels,
           c.scratch + patchesAt + tile * patchRow() * core.elementBytes,
@@ -60,18 +62,18 @@ struct Winograd {
     });
   }
 
-  /// While it multiplies one of the 16 matrices, it fetches the next. After the last comes the filter
+  /// While it multiplies one of the matrices, it fetches the next. After the last comes the filter
   /// `coming`.
   void multiply(Context& c, Span block, Span part, i64 coming) const {
     const i64 column = channels * core.elementBytes, bytes = padTo(part.size(), core.lanes) * column;
-    const auto filtersOf = [&](i64 filter) { return c.at(panels) + filter * kWinogradMatrices * column; };
+    const auto filtersOf = [&](i64 filter) { return c.at(panels) + filter * matrices() * column; };
     i64 offsets[kMaxPositions];
     for (i64 tile = 0; tile < block.size(); ++tile) offsets[tile] = tile * patchRow();
-    for (i64 matrix = 0; matrix < kWinogradMatrices; ++matrix) {
+    for (i64 matrix = 0; matrix < matrices(); ++matrix) {
       const char* const right = filtersOf(part.begin) + matrix * bytes;
       FetchList list;
       if (weights.isLarge)
-        list.add({matrix + 1 < kWinogradMatrices ? right + bytes : filtersOf(coming), 0, 1, bytes});
+        list.add({matrix + 1 < matrices() ? right + bytes : filtersOf(coming), 0, 1, bytes});
       Lookahead lookahead = list.spread(block.size() * part.size() * channels);
       for (i64 step = 0; step < channels; step += blockDepth) {
         DepthRun runs[kMaxPositions / kRunDepth + 1];
@@ -96,7 +98,7 @@ struct Winograd {
 
   void transformSums(Context& c, Span block, Span part) const {
     forEachRun(block, [&](i64 number, i64 y, i64 x, i64 tile, i64 count) {
-      const i64 lines = least(2, height - y), columns = least(2 * count, width - x);
+      const i64 lines = least(side, height - y), columns = least(side * count, width - x);
       char* const results = c.scratch + resultsAt;
       const i64 origin =
           (y - image.lines.begin) * image.lineStride + (x - image.columns.begin) * image.pixelStride;

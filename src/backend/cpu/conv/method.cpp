@@ -11,14 +11,15 @@ namespace {
 
 /// With fewer channels, filters or tiles, Winograd's transforms cost what they save.
 constexpr int64_t kMinWinogradExtent = 16;
-/// Its filters are 16/9 as large. Where they come from beyond the cache, so many tiles must share each read.
+/// Its filters are 16/9 as large. Where they come from beyond the cache, so many tiles must share each read
+/// to beat AMX, or to repay transforming them on each call.
 constexpr int64_t kMinTilesForLargeFilters = 32;
 /// The depthwise core needs channels to fill its lanes. Where it must copy the image to get them there, it
 /// needs more taps than these to repay that.
 constexpr int64_t kMinDepthwiseChannels = 8;
 constexpr int64_t kMaxTapsBesideCopy = 9;
 
-bool suitsWinograd(const Convolution& convolution) {
+bool suitsWinograd(const Convolution& convolution, const PlanWriter& writer) {
   const Product& product = convolution.product;
   const auto& [filter, image] = product.factors;
   const auto fits = [](const Side& side) { return side.taps == 3 && side.stride == 1 && side.dilation == 1; };
@@ -27,11 +28,22 @@ bool suitsWinograd(const Convolution& convolution) {
     return false;
   }
   const int64_t channels = product.count(convolution.channels), filters = product.count(filter.axes);
-  const int64_t tiles = product.count(convolution.images) * ceilDivide(convolution.down.results, 2) *
-                        ceilDivide(convolution.across.results, 2);
-  const bool isLarge = kWinogradMatrices * channels * filters * elementSize(product.dtype) > 4 * keptBytes();
+  const int64_t tiles = countTiles(convolution, 2);
+  const bool isLarge =
+      winogradMatrices(2) * channels * filters * elementSize(product.dtype) > 4 * keptBytes();
+  const bool needsMore = isLarge && (hasTiles(writer.target) || !isConstant(filter, writer.job.schedule));
   return std::min(channels, filters) >= kMinWinogradExtent &&
-         tiles >= (isLarge ? kMinTilesForLargeFilters : kMinWinogradExtent);
+         tiles >= (needsMore ? kMinTilesForLargeFilters : kMinWinogradExtent);
+}
+
+/// Tiles of 4 by 4 results lose about one digit, which is far less than bfloat16 does. They are no faster
+/// than instructions for bfloat16s, though, since their transforms overflow the cache.
+bool suitsLargeTiles(const Convolution& convolution, const PlanWriter& writer) {
+  const Product& product = convolution.product;
+  return writer.job.precision >= Precision::Bf16 && product.dtype == DType::Float32 &&
+         !multipliesPairs(writer.target) && suitsWinograd(convolution, writer) &&
+         isConstant(product.factors[0], writer.job.schedule) &&
+         countTiles(convolution, 4) >= kMinTilesForLargeFilters;
 }
 
 /// Null if the depthwise core is not the fastest.
@@ -50,6 +62,13 @@ const char* whyDepthwise(const Convolution& convolution, bool canWriteOut, const
 
 }  // namespace
 
+bool needsFloats(const FusedKernel& kernel, const Product& product, const PlanWriter& writer) {
+  if (canWriteOutTaps(kernel)) return true;
+  const std::optional<Convolution> convolution = asConvolution(product);
+  return convolution &&
+         (whyDepthwise(*convolution, false, writer) != nullptr || suitsLargeTiles(*convolution, writer));
+}
+
 std::optional<Method> addConvolutionSteps(const FusedKernel& kernel, const Product& product,
                                           PlanWriter& writer) {
   if (const std::optional<Convolution> convolution = asConvolution(product)) {
@@ -57,9 +76,13 @@ std::optional<Method> addConvolutionSteps(const FusedKernel& kernel, const Produ
       addDepthwiseStep(*convolution, writer);
       return Method{"depthwise", reason, "cpu::depthwise"};
     }
-    if (suitsWinograd(*convolution)) {
+    if (suitsLargeTiles(*convolution, writer)) {
+      addWinogradSteps(*convolution, 4, writer);
+      return Method{"winograd, 4x4", "the precision permits larger tiles", "cpu::winograd"};
+    }
+    if (suitsWinograd(*convolution, writer)) {
       if (const std::optional<Method> method = addNarrowSteps(product, writer)) return method;
-      addWinogradSteps(*convolution, writer);
+      addWinogradSteps(*convolution, 2, writer);
       return Method{"winograd", "it is 3 by 3 with a stride of 1, and has many channels and pixels",
                     "cpu::winograd"};
     }

@@ -6,7 +6,9 @@
 
 namespace frit::cpu {
 
-void addWinogradSteps(const Convolution& convolution, PlanWriter& writer);
+/// For tiles with that many results a side: 2 or 4.
+void addWinogradSteps(const Convolution& convolution, int64_t side, PlanWriter& writer);
+int64_t countTiles(const Convolution& convolution, int64_t side);
 /// For a convolution that is depthwise, or `hasNarrowGroups`.
 void addDepthwiseStep(Convolution convolution, PlanWriter& writer);
 /// Whether it has constant filters in groups that lie side by side in a vector, and keep their size.

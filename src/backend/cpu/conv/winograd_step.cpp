@@ -25,6 +25,7 @@ run::Place prepareFilters(const Convolution& convolution, const run::Winograd& s
   return preparePanels(product,
                        {.core = step.core,
                         .transform = step.transform,
+                        .matrices = step.matrices(),
                         .channelStep = linesAlong(convolution.channels[0]),
                         .downStep = linesAlong(convolution.down.tapAxis),
                         .acrossStep = linesAlong(convolution.across.tapAxis)},
@@ -32,7 +33,7 @@ run::Place prepareFilters(const Convolution& convolution, const run::Winograd& s
 }
 
 void chooseBlocks(run::Winograd& step, int threads) {
-  const int64_t filterBytes = kWinogradMatrices * step.filters * step.channels * step.core.elementBytes;
+  const int64_t filterBytes = step.matrices() * step.filters * step.channels * step.core.elementBytes;
   const int64_t panels = ceilDivide(step.filters, step.core.panelWidth);
   step.blocks =
       ceilDivide(step.tiles, filterBytes <= keptBytes() && !isOnTiles(step.core) ? kFewTiles : kManyTiles);
@@ -49,7 +50,12 @@ void chooseBlocks(run::Winograd& step, int threads) {
 
 }  // namespace
 
-void addWinogradSteps(const Convolution& convolution, PlanWriter& writer) {
+int64_t countTiles(const Convolution& convolution, int64_t side) {
+  return convolution.product.count(convolution.images) * ceilDivide(convolution.down.results, side) *
+         ceilDivide(convolution.across.results, side);
+}
+
+void addWinogradSteps(const Convolution& convolution, int64_t side, PlanWriter& writer) {
   const Product& product = convolution.product;
   const Factor& filter = product.factors[0];
   const Shape& strides = filter.form.strides;
@@ -59,34 +65,36 @@ void addWinogradSteps(const Convolution& convolution, PlanWriter& writer) {
       .channelStride = convolution.image().form.strides[channel],
       .weightStrides = {strides[filter.axes[0]], strides[channel], strides[convolution.down.tapAxis],
                         strides[convolution.across.tapAxis]},
+      .side = side,
       .height = convolution.down.results,
       .width = convolution.across.results,
       .channels = product.extents[channel],
       .filters = product.extents[filter.axes[0]]};
-  step.tiles = product.count(convolution.images) * ceilDivide(step.height, 2) * ceilDivide(step.width, 2);
+  step.tiles = countTiles(convolution, side);
   run::Core& core = step.core = chooseCore(product, step.tiles, step.channels, step.filters, writer);
   step.blockDepth = evenPiece(step.channels, core.maxDepth, core.depthUnit);
   requestCore(core, product, kManyTiles, false, writer);
   step.transform = gemmKernel("winograd.cpp",
                               {{"element", elementType(filter.dtype)},
                                {"type", elementType(product.dtype)},
+                               {"side", std::to_string(side)},
                                {"width", std::to_string(core.panelWidth)}},
                               writer);
   step.panels = prepareFilters(convolution, step, writer);
 
   const bool parallel = numel(product.extents) >= 2 * kMinParallelProducts;
   chooseBlocks(step, parallel ? threadCount() : 1);
-  const int64_t columns = 2 * std::min(step.blockTiles, ceilDivide(step.width, 2));
-  step.image = describeImage(convolution, hasChannelsInPlace(convolution, writer), 4 * (columns + 2),
+  const int64_t columns = side * std::min(step.blockTiles, ceilDivide(step.width, side));
+  step.image = describeImage(convolution, hasChannelsInPlace(convolution, writer), (side + 2) * (columns + 2),
                              step.channels, writer);
   Product results = product;
   results.factors = {Factor{.axes = convolution.images}, filter};
   results.factors[0].axes.insert(results.factors[0].axes.end(),
                                  {convolution.down.resultAxis, convolution.across.resultAxis});
-  step.epilogue = describeEpilogue(results, 2 * columns, core.panelWidth, core.panelWidth, writer);
-  step.patchesAt = writer.scratch(kWinogradMatrices * step.patchMatrix() * core.elementBytes);
-  step.sumsAt = writer.scratch(kWinogradMatrices * step.sumMatrix() * core.elementBytes);
-  step.resultsAt = writer.scratch((2 * columns + 1) * core.panelWidth * core.elementBytes);
+  step.epilogue = describeEpilogue(results, side * columns, core.panelWidth, core.panelWidth, writer);
+  step.patchesAt = writer.scratch(step.matrices() * step.patchMatrix() * core.elementBytes);
+  step.sumsAt = writer.scratch(step.matrices() * step.sumMatrix() * core.elementBytes);
+  step.resultsAt = writer.scratch(side * (columns + 1) * core.panelWidth * core.elementBytes);
   writer.addStep(run::Step::Winograd, step, {0, step.blocks * step.shares}, parallel);
 }
 

@@ -54,10 +54,12 @@ void cutFiner(Blocking& blocking, const Product& product, const run::Core& core,
                 columns = product.count(product.factors[1].axes);
   const int64_t wanted = std::min(kManyTasks * threads, numel(product.extents) / kMinTileProducts);
   const int64_t panels = ceilDivide(columns, core.panelWidth);
+  // Each tile packs its own rows.
+  const bool packsRows = !core.narrow && runInPlace(product, product.factors[0]) == 0;
   const bool weightsStay = columns * core.columnBytes(product.count(product.depth)) <= keptBytes() / 2;
   while (2 * product.count(product.batch) * blocking.down * blocking.across <= wanted) {
     const bool canCutRows = rows >= 2 * blocking.down * core.stripRows;
-    if (blocking.across < panels && !(weightsStay && canCutRows && blocking.byRows)) {
+    if (blocking.across < panels && !packsRows && !(weightsStay && canCutRows && blocking.byRows)) {
       const int64_t across = std::min(2 * blocking.across, panels), tiles = across * blocking.down;
       if (tiles % threads != 0 && tiles < kManyTasks / 2 * threads) return;
       blocking.across = across;
@@ -94,6 +96,14 @@ double cyclesOf(const Product& product, const PlanWriter& writer) {
 
 }  // namespace
 
+int64_t deepestWords(const Product& product, Encoding encoding) {
+  // The runner has room for so many runs, and cuts long ones in two or more.
+  const int64_t listed = run::kMaxPositions / run::kMinRun *
+                         std::min<int64_t>(runOfRows(product, product.factors[0]), kRunDepth / 2);
+  const int64_t most = encoding == Encoding::Pairs ? std::min(listed, 2 * kLongDepth) : listed;
+  return most / stepsOfUnit(encoding) * stepsOfUnit(encoding);
+}
+
 int64_t keptBytes() {
   const int64_t cache = machine().cacheBytes;
   return std::clamp<int64_t>(cache / 2, 256 << 10, 512 << 10);
@@ -102,7 +112,7 @@ int64_t keptBytes() {
 bool sharesOutRows(const Product& product, int threads) {
   const auto& [left, right] = product.factors;
   const int64_t rows = product.count(left.axes), columns = product.count(right.axes);
-  const int64_t depth = product.count(product.depth), run = runInPlace(product, left);
+  const int64_t depth = product.count(product.depth), run = runOfRows(product, left);
   const int64_t width = left.guards.empty() || run == 0 ? depth : run;  // Windows overlap.
   return rows >= 2 * kTileRows * threads &&
          depth * columns <= kForeignCost * rows * (width + 2 * columns / threads);
@@ -145,7 +155,7 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   const int64_t depth = product.count(product.depth);
   const int64_t bytes = core.elementBytes;
   const int lanes = writer.lanes(product.dtype);
-  Blocking blocking{.dots = !isOnTiles(core) && prefersDots(product, writer)};
+  Blocking blocking{.dots = !isOnTiles(core) && !core.narrow && prefersDots(product, writer)};
 
   // With few rows the time goes into reading the right matrix, which is quickest in long lines.
   const bool flat = !isPacked && !isOnTiles(core) && rows <= 2 * kTileRows &&
@@ -156,8 +166,12 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   const int64_t deepest = blocking.dots || tall ? kLongDepth : flat ? kStreamedDepth : kBlockDepth;
   blocking.depth =
       evenPiece(depth, isOnTiles(core) ? core.maxDepth : deepest, std::max<int64_t>(lanes, core.depthUnit));
+  // Sums of words are not cut into runs, and those of integers are rounded only once.
+  if (core.narrow)
+    blocking.depth = evenPiece(depth, deepestWords(product, core.narrow.encoding), core.depthUnit);
 
-  const int64_t fitting = (tall || isOnTiles(core) ? keptBytes() : kBlockBytes) / bytes / blocking.depth;
+  const int64_t fitting =
+      (tall || isOnTiles(core) ? keptBytes() : kBlockBytes) / core.columnBytes(blocking.depth);
   const int64_t widest = flat ? kMaxStreamedColumns : isPacked && !isOnTiles(core) ? kReadyColumns : kMaxSide;
   const int64_t panels = std::max<int64_t>(std::min(fitting, widest) / core.panelWidth, 1);
   int64_t across = ceilDivide(columns, panels * core.panelWidth);

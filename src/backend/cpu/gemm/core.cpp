@@ -6,9 +6,7 @@
 namespace frit::cpu {
 namespace {
 
-/// How many rows of the left matrix go to the core at a time. For multiply-adds that is whole register tiles
-/// and whole vectors. AMX splits the right matrix anew for each strip, so it takes many.
-constexpr int64_t kStripRows = 48;
+/// AMX splits the right matrix anew for each strip, so it takes many rows.
 constexpr int64_t kTileStripRows = 256;
 /// AMX's tiles have 16 rows and columns, and 32 steps.
 constexpr int64_t kTileSide = 16;
@@ -63,10 +61,12 @@ void requestCore(run::Core& core, const Product& product, int64_t rows, bool dot
     core.scratchAt =
         writer.scratch((roundUp(rows, 2 * kTileSide) + 4 * kTileSide) * core.maxDepth * kSplitBytes);
   } else {
-    core.multiply = gemmKernel(
-        dots ? "dots.cpp" : "multiply.cpp",
-        {{"type", elementType(product.dtype)}, {"vectors", std::to_string(core.panelWidth / core.lanes)}},
-        writer);
+    const DType element = core.narrow ? product.factors[0].dtype : product.dtype;
+    core.multiply = gemmKernel(dots ? "dots.cpp" : "multiply.cpp",
+                               {{"element", elementType(element)},
+                                {"type", elementType(product.dtype)},
+                                {"vectors", std::to_string(core.panelWidth / core.lanes)}},
+                               writer, {"isa/dots.h"});
   }
 }
 

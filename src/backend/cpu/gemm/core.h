@@ -5,6 +5,9 @@
 
 namespace frit::cpu {
 
+/// How many rows of the left matrix go to the core at a time: whole register tiles, and whole vectors.
+constexpr int64_t kStripRows = 48;
+
 /// Whether AMX may be used.
 bool hasTiles(const HostTarget& target);
 
@@ -15,6 +18,6 @@ run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_
 void requestCore(run::Core& core, const Product& product, int64_t rows, bool dots, PlanWriter& writer);
 
 /// Whether it runs on AMX.
-inline bool isOnTiles(const run::Core& core) { return core.depthUnit > 1; }
+inline bool isOnTiles(const run::Core& core) { return core.rowUnit != kTileRows; }
 
 }  // namespace frit::cpu

@@ -88,11 +88,12 @@ run::Place prepareLevels(const Product& product, const run::Core& core, PlanWrit
 
 run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& blocking, bool isPacked,
                        PlanWriter& writer) {
-  if (core.narrow)
+  if (core.narrow.encodesRows())
     return describeNarrowGemm(product, core, blocking.rows, blocking.columns, isPacked, writer);
   const auto& [left, right] = product.factors;
   requestCore(core, product, std::min(core.stripRows, blocking.rows), blocking.dots, writer);
-  const bool packsLeft = runInPlace(product, left) == 0;
+  if (core.narrow) requestEncoder(core, product, isPacked, writer);
+  const bool packsLeft = !core.narrow && runInPlace(product, left) == 0;
   run::Gemm gemm{.core = core,
                  .left = describeMatrix(product, left, packsLeft ? Packs::Rows : Packs::Nothing, writer),
                  .right = describeMatrix(product, right,
@@ -116,8 +117,17 @@ run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& b
   if (packsLeft) gemm.leftAt = writer.scratch(strip * gemm.rowStride() * core.elementBytes);
   const int64_t blocks = gemm.keeps ? ceilDivide(gemm.depth, gemm.blockDepth) : 1;
   gemm.blockBytes = roundUp(gemm.tileColumns * gemm.rowStride() * core.elementBytes, 64);
-  if (!isPacked) gemm.rightAt = writer.scratch(gemm.blockBytes * blocks);
+  if (!isPacked && !core.narrow) gemm.rightAt = writer.scratch(gemm.blockBytes * blocks);
   return gemm;
+}
+
+run::Product describeProduct(const Product& product, const run::Core& core, bool isPacked, int threads,
+                             PlanWriter& writer) {
+  const Blocking blocking = chooseBlocking(product, core, isPacked, threads, writer);
+  return {.gemm = describeGemm(product, core, blocking, isPacked, writer),
+          .down = blocking.down,
+          .across = blocking.across,
+          .byRows = blocking.byRows};
 }
 
 }  // namespace frit::cpu

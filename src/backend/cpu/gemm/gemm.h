@@ -19,5 +19,8 @@ run::Place prepareLevels(const Product& product, const run::Core& core, PlanWrit
 /// If `isPacked`, its tiles will come with panels.
 run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& blocking, bool isPacked,
                        PlanWriter& writer);
+/// The same with its tiles, cut for so many threads. It has no panels yet.
+run::Product describeProduct(const Product& product, const run::Core& core, bool isPacked, int threads,
+                             PlanWriter& writer);
 
 }  // namespace frit::cpu

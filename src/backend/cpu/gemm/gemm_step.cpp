@@ -46,15 +46,11 @@ std::optional<Method> addGemmStep(Product product, PlanWriter& writer) {
       chooseCore(product, product.count(left.axes), depth, product.count(right.axes), writer);
   const bool parallel = numel(product.extents) >= kMinParallelProducts ||
                         (isPacked && writer.buffer(right.form).bytes() >= kMinFetchedBytes);
-  const Blocking blocking = chooseBlocking(product, core, isPacked, parallel ? threadCount() : 1, writer);
-  run::Product step{.gemm = describeGemm(product, core, blocking, isPacked, writer),
-                    .byRows = blocking.byRows};
+  run::Product step = describeProduct(product, core, isPacked, parallel ? threadCount() : 1, writer);
   if (isPacked) step.panels = preparePanels(product, {.core = step.gemm.core}, true, writer);
-  step.down = blocking.down;
-  step.across = blocking.across;
   writer.addStep(run::Step::Product, step, {0, step.gemm.batches * step.down * step.across}, parallel);
   if (isPacked && step.gemm.rows > 1) linkToPredecessor(writer.plan);
-  return Method{blocking.dots     ? "gemm, dots"
+  return Method{step.gemm.dots    ? "gemm, dots"
                 : isOnTiles(core) ? "gemm, AMX"
                                   : "gemm",
                 isPacked ? "its weights are packed once" : nullptr, "cpu::gemm"};

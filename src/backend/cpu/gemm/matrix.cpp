@@ -39,7 +39,11 @@ PackMethod packMethod(const Product& product, const Factor& factor, bool lanesAl
 }
 
 int64_t runInPlace(const Product& product, const Factor& factor) {
-  if (factor.dtype != product.dtype || factor.prologue) return 0;
+  return factor.dtype == product.dtype ? runOfRows(product, factor) : 0;
+}
+
+int64_t runOfRows(const Product& product, const Factor& factor) {
+  if (factor.prologue) return 0;
   int64_t length = 1;
   for (auto axis = product.depth.rbegin(); axis != product.depth.rend(); ++axis) {
     if (factor.form.strides[*axis] != length || isGuardedAlong(factor.guards, *axis)) break;

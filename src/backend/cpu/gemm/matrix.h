@@ -21,6 +21,8 @@ PackMethod packMethod(const Product& product, const Factor& factor, bool lanesAl
 /// How many consecutive elements the core can read at a time from the factor's rows, where they are. 0 if the
 /// rows must be packed.
 int64_t runInPlace(const Product& product, const Factor& factor);
+/// The same for a core that reads the factor's own dtype.
+int64_t runOfRows(const Product& product, const Factor& factor);
 /// Whether the core can read the factor on the right, as panels whose lines lie evenly far apart.
 bool hasEvenLines(const Product& product, const Factor& factor);
 /// Whether the factor is the same in every call.

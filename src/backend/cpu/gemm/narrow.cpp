@@ -98,6 +98,22 @@ bool orientNarrow(Product& product, const PlanWriter& writer) {
           Runs(product, left.form, product.depth).length >= run::kMinRun);
 }
 
+bool hasAmx(const HostTarget& target) { return target.has("__AMX_BF16__") || target.has("__AMXBF16__"); }
+bool hasPairs(const HostTarget& target) { return target.has("__AVX512BF16__") && !hasAmx(target); }
+
+/// Whether the ordinary core could read the rows where they lie, if they were stored as `wordElement` says.
+bool suitsWords(const Product& product, Encoding encoding, int64_t rows, const PlanWriter& writer) {
+  const auto& [left, right] = product.factors;
+  const int64_t run = runOfRows(product, left);
+  if (rows <= kTileRows || run == 0 || hasAmx(writer.target)) return false;
+  if (encoding == Encoding::Pairs) return hasPairs(writer.target);
+  return encoding == Encoding::Integers && run % 4 == 0 &&
+         product.count(product.depth) <= deepestWords(product, encoding) &&
+         holdsSignedBytes(right, writer.job.schedule);
+}
+
+DType wordElement(Encoding encoding) { return encoding == Encoding::Pairs ? DType::BFloat16 : DType::UInt8; }
+
 /// Threads that share out the rows each read all the weights, and otherwise each encodes all the rows.
 void cutTiles(run::Product& step, const Product& product, const run::Core& core, int threads) {
   const int64_t rows = product.count(product.factors[0].axes),
@@ -122,6 +138,8 @@ void cutTiles(run::Product& step, const Product& product, const run::Core& core,
 
 }  // namespace
 
+bool multipliesPairs(const HostTarget& target) { return hasPairs(target) || hasTiles(target); }
+
 std::optional<run::Core> chooseNarrowCore(const Product& product, int64_t rows, const PlanWriter& writer) {
   const Factor& right = product.factors[1];
   const int64_t depth = product.count(product.depth), columns = product.count(right.axes);
@@ -144,20 +162,34 @@ std::optional<run::Core> chooseNarrowCore(const Product& product, int64_t rows, 
   const bool hasQuads = writer.target.has("__AVX512VNNI__") || writer.target.has("__AVXVNNI__") ||
                         writer.target.has("__ARM_FEATURE_DOTPROD");
   if (remainders > 0 && !hasQuads && rows > kPlainRows) return {};
-  const bool hasPairs = writer.target.has("__AVX512BF16__") && !writer.target.has("__AMX_BF16__") &&
-                        !writer.target.has("__AMXBF16__");
-  if (encoding == Encoding::Pairs && !onTiles && !hasPairs && rows > kPlainRows) return {};
+  if (encoding == Encoding::Pairs && !onTiles && !hasPairs(writer.target) && rows > kPlainRows) return {};
+  const bool inPlace =
+      product.factors[0].dtype == wordElement(encoding) && suitsWords(product, encoding, rows, writer);
   const int64_t lanes = writer.lanes(product.dtype);
   return run::Core{.lanes = lanes,
                    .panelWidth = tileVectors(writer.target.vectorRegisters) * lanes,
                    .rowUnit = onTiles ? kUnitRows : kTileRows,
-                   .stripRows = kMaxNarrowRows,
+                   .stripRows = inPlace ? kStripRows : kMaxNarrowRows,
                    .elementBytes = elementSize(product.dtype),
                    .depthUnit = stepsOfUnit(encoding),
                    .narrow = {.encoding = encoding,
                               .onTiles = onTiles ? 1 : 0,
+                              .inPlace = inPlace ? 1 : 0,
                               .keepsIntegers = keepsIntegers ? 1 : 0,
                               .remainders = remainders}};
+}
+
+std::optional<DType> preferredRowType(const Product& product, int64_t rows, const PlanWriter& writer) {
+  const std::optional<run::Core> core = chooseNarrowCore(product, rows, writer);
+  if (!core || !suitsWords(product, core->narrow.encoding, rows, writer)) return {};
+  return wordElement(core->narrow.encoding);
+}
+
+void requestEncoder(run::Core& core, const Product& product, bool isPacked, PlanWriter& writer) {
+  core.narrow.encode = gemmKernel("narrow/encode.cpp", {{"encoding", namesOf(core.narrow.encoding).hole}},
+                                  writer, {"narrow/bands.h"});
+  if (!isPacked)
+    core.narrow.plainAt = writer.scratch(product.count(product.depth) * core.panelWidth * core.elementBytes);
 }
 
 run::Gemm describeNarrowGemm(const Product& product, run::Core core, int64_t rows, int64_t columns,
@@ -167,7 +199,7 @@ run::Gemm describeNarrowGemm(const Product& product, run::Core core, int64_t row
   const bool packsLeft = run == 0 || depth / run > run::kMaxNarrowRuns;
   run::Narrow& narrow = core.narrow;
   const std::string encoding = namesOf(narrow.encoding).hole;
-  narrow.encode = gemmKernel("narrow/encode.cpp", {{"encoding", encoding}}, writer, {"narrow/bands.h"});
+  requestEncoder(core, product, isPacked, writer);
   narrow.multiply =
       narrow.onTiles != 0
           ? gemmKernel("narrow/tiles.cpp", {{"encoding", encoding}}, writer, {"narrow/bands.h", "isa/amx.h"})
@@ -179,7 +211,6 @@ run::Gemm describeNarrowGemm(const Product& product, run::Core core, int64_t row
       roundUp(narrow.encoding == Encoding::Pairs ? rows : std::max<int64_t>(narrow.remainders + 1, 2) * rows,
               kUnitRows);
   const int64_t words = unitsOf(narrow.encoding, depth) * kUnitWords, bytes = core.elementBytes;
-  if (!isPacked) narrow.plainAt = writer.scratch(depth * core.panelWidth * bytes);
   if (packsLeft) narrow.packedAt = writer.scratch(kUnitRows * run::Narrow::packedStride(depth) * bytes);
   narrow.roomAt = writer.scratch((depth + core.depthUnit) * bytes);
   narrow.rowsAt = writer.scratch(sizeof(EncodedRows));
@@ -217,12 +248,17 @@ std::optional<Method> addNarrowSteps(Product product, PlanWriter& writer) {
   const bool parallel =
       numel(product.extents) >= (rows > kStreamingRows ? 4 * kMinParallelProducts : kMinParallelProducts / 4);
   run::Product step{.byRows = true};
-  cutTiles(step, product, *core, parallel ? threadCount() : 1);
-  const auto longest = [](int64_t extent, int64_t unit, int64_t parts) {
-    return ceilDivide(ceilDivide(extent, unit), parts) * unit;
-  };
-  step.gemm = describeNarrowGemm(product, *core, std::min(rows, longest(rows, core->rowUnit, step.down)),
-                                 longest(columns, core->columnUnit(), step.across), true, writer);
+  const int threads = parallel ? threadCount() : 1;
+  if (core->narrow.inPlace != 0) {
+    step = describeProduct(product, *core, true, threads, writer);
+  } else {
+    cutTiles(step, product, *core, threads);
+    const auto longest = [](int64_t extent, int64_t unit, int64_t parts) {
+      return ceilDivide(ceilDivide(extent, unit), parts) * unit;
+    };
+    step.gemm = describeNarrowGemm(product, *core, std::min(rows, longest(rows, core->rowUnit, step.down)),
+                                   longest(columns, core->columnUnit(), step.across), true, writer);
+  }
   const bool isRounded =
       core->narrow.encoding == Encoding::Bytes || core->narrow.encoding == Encoding::Nibbles;
   if (isRounded && core->narrow.keepsIntegers == 0 && columns >= kMinLevelledColumns && product.batch.empty())

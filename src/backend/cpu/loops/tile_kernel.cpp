@@ -37,7 +37,11 @@ run::TileKernel describeTileKernel(const FusedKernel& kernel, TileLayout layout,
     bytes[access.slot] = elementSize(access.dtype);
     if (form.buffer >= 0 && writer.buffer(form).kind != Buffer::Kind::Band && form.strides[column] == 1 &&
         strideAlong(form, row) != 0 && kernel.footprint(form) * bytes[access.slot] >= kMinFetchedBytes) {
-      fetched.push_back({access.slot, bytes[access.slot]});
+      const auto sharesMemory = [&](const run::TileKernel::Fetched& other) {
+        const Buffer &a = writer.buffer(form), &b = writer.buffer(kernel.forms[other.slot]);
+        return &a != &b && a.kind == Buffer::Kind::Workspace && b.kind == a.kind && a.offset == b.offset;
+      };
+      if (std::ranges::none_of(fetched, sharesMemory)) fetched.push_back({access.slot, bytes[access.slot]});
     }
   }
   const Kernel& code = kernel.code;
