@@ -43,8 +43,11 @@ struct Strips {
   i64 together = 1;  ///< So many from here on have the same count, and take turns.
 };
 
-/// Memory that will be needed after a product. The core asks for it a line at a time between its
-/// multiplications, since a burst of prefetches would stall it as long as the misses do.
+/// The lines that the ordinary core prefetches at a time.
+constexpr int kBurst = 4;
+
+/// Memory that will be needed after a product. The core asks for it a few lines at a time between its
+/// multiplications, since many prefetches at once would stall it as long as the misses do.
 struct Lookahead {
   Strips* next;  ///< The core takes what it has fetched off these.
   Strips* end;
@@ -53,7 +56,8 @@ struct Lookahead {
   i64 stripEnd = 0;
   i64 turn = 0;
 
-  /// Prefetches one cache line, unless none is left.
+  /// Prefetches so many cache lines, or the rest of a strip. False if none is left.
+  template <int Lines = 1>
   [[gnu::always_inline]] bool fetch() {
     if (line >= stripEnd) {
       if (next == end) return false;
@@ -64,8 +68,9 @@ struct Lookahead {
       --taken.count;
       if (++turn == next->together) turn = 0, next += taken.count == 0 ? next->together : 0;
     }
-    __builtin_prefetch(reinterpret_cast<const char*>(line), 0, 2);
-    line += 64;
+    for (int byte = 0; byte < 64 * Lines; byte += 64)
+      __builtin_prefetch(reinterpret_cast<const char*>(line + byte < stripEnd ? line + byte : line), 0, 2);
+    line += 64 * Lines;
     return true;
   }
 };

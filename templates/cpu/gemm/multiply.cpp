@@ -15,7 +15,8 @@ using V = vec<T, W>;
 template <class X>
 FRIT_INLINE X addProducts(X sums, X left, X right) {
   using Words = Signed<X>;
-  if constexpr (kInWord == 1) return fma(left, right, sums);
+  if constexpr (kInWord == 1 && Isa::kHasTiedFma) return Isa::tiedFma(left, right, sums);
+  if constexpr (kInWord == 1 && !Isa::kHasTiedFma) return fma(left, right, sums);
   if constexpr (kInWord == 2) return Dots::addPairs(sums, Words(left), Words(right));
   if constexpr (kInWord == 4) return X(Dots::addQuads(Words(sums), Words(left), Words(right)));
 }
@@ -25,7 +26,6 @@ constexpr int kAhead = 1024, kFarAhead = 4096;
 
 /// Counting each step, or stopping for each line to prefetch, would take a share of the ports that multiply.
 constexpr int kUnrolled = 8 / kVectors;
-constexpr int kBurst = 4;
 
 alignas(64) T padding[kRunDepth];
 
@@ -97,9 +97,7 @@ FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
         }
       };
       do {
-        bool fetches = work.span > 0;
-#pragma GCC unroll 1
-        for (int line = 0; line < kBurst && fetches; ++line) fetches = work.nextRows.fetch() || b.lookahead->fetch();
+        const bool fetches = work.span > 0 && (work.nextRows.fetch<kBurst>() || b.lookahead->fetch<kBurst>());
         const i64 end = fetches ? min(k + work.span, last) : last;
         if constexpr (Rows == kTileRows && Vectors == kVectors) {
 #pragma GCC unroll 1
@@ -150,7 +148,7 @@ FRIT_INLINE void multiplyEdge(const BlockProduct& b, Work& work, i64 height, i64
 extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b) {
   constexpr i64 kWidth = kVectors * W;
   const i64 panels = (b.columns + kWidth - 1) / kWidth, rowBytes = b.depth * sizeof(E);
-  const u32 rowLines = b.fetchesRows ? u32(kTileRows * (rowBytes / 64 + 1)) / u32(panels) : 0;
+  const u32 rowLines = b.fetchesRows ? u32(kTileRows * (rowBytes / 64 / kBurst + 1) * kBurst) / u32(panels) : 0;
   const i64 each = b.lookahead->productsPerLine;
   const u32 otherLines = each > 0 ? min(b.columns, kWidth) * min<i64>(b.rows.count, kTileRows) * b.depth / each : 0;
   alignas(64) T edge[kTileRows * kWidth];

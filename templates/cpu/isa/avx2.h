@@ -98,6 +98,14 @@ struct Avx2 : Sse2 {
   template <class V> FRIT_INLINE static void keepInRegister(V& x) { asm("" : "+v"(x)); }
   // clang-format on
 
+  static constexpr bool kHasTiedFma = true;
+  template <class V>
+  FRIT_INLINE static V tiedFma(V a, V b, V sum) {
+    if constexpr (kIsSingle<V>) asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    if constexpr (!kIsSingle<V>) asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+
   template <class V>
   FRIT_INLINE static V fma(V a, V b, V c) {
     if constexpr (sizeof(V) == 32 && kIsSingle<V>) return __builtin_ia32_vfmaddps256(a, b, c);

@@ -38,6 +38,9 @@ struct Portable {
   static constexpr bool kHasFma = false;
   static constexpr bool kHasFloatOps = false;
   template <class V> static V fma(V a, V b, V c);
+  /// The sum stays in its register, and these stay in order. Left to itself, g++ spills a register tile.
+  static constexpr bool kHasTiedFma = false;
+  template <class V> static V tiedFma(V a, V b, V sum);
   template <class V> static V sqrt(V x);
   template <int Mode, class V> static V round(V x);
 

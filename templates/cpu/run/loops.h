@@ -39,7 +39,8 @@ class FetchList {
   void add(const Strips& strips) {
     if (size_ == kRoom || strips.count <= 0) return;
     strips_[size_++] = strips;
-    lines_ += strips.count * (strips.length / 64 + 1);
+    const bool isAligned = (reinterpret_cast<i64>(strips.start) | strips.stride) % 64 == 0;
+    lines_ += strips.count * padTo(pieces(strips.length, 64) + (isAligned ? 0 : 1), kBurst);
   }
 
   void append(const FetchList& other) {

@@ -26,30 +26,31 @@ struct Blocking {
   int64_t depth = 1;
 };
 
-  int64_t keptBytes();
+/// How much data may stay in the second-level cache while other data stream through it.
+int64_t keptBytes();
 
-  /// The depth of the longest block for a core that reads narrow rows in place.
-  int64_t deepestWords(const Product& product, Encoding encoding);
+/// The depth of the longest block for a core that reads narrow rows in place.
+int64_t deepestWords(const Product& product, Encoding encoding);
 
-  /// Threads that share out the rows each read all the weights, but only what they wrote themselves in the
-  /// step before. Whether that moves less memory than sharing out the columns does.
-  bool sharesOutRows(const Product& product, int threads);
+/// Threads that share out the rows each read all the weights, but only what they wrote themselves in the
+/// step before. Whether that moves less memory than sharing out the columns does.
+bool sharesOutRows(const Product& product, int threads);
 
-  /// Whether the right factor is packed once, for all calls. A narrow weight is not: that would widen it.
-  bool isPackedOnce(const Product& product, const Schedule& schedule);
-  /// Whether the lanes should lie along the depth.
-  bool prefersDots(const Product& product, const PlanWriter& writer);
+/// Whether the right factor is packed once, for all calls. A narrow weight is not: that would widen it.
+bool isPackedOnce(const Product& product, const Schedule& schedule);
+/// Whether the lanes should lie along the depth.
+bool prefersDots(const Product& product, const PlanWriter& writer);
 
-  /// Puts the factor that is cheaper to pack on the right. Typically that is a constant, or else it leaves
-  /// large weights on the left, where they are read in place.
-  void orient(Product & product, const PlanWriter& writer);
+/// Puts the factor that is cheaper to pack on the right. Typically that is a constant, or else it leaves
+/// large weights on the left, where they are read in place.
+void orient(Product& product, const PlanWriter& writer);
 
-  /// The tiles are cut to share out evenly among `threads`. If `isPacked`, the right matrix is ready in
-  /// panels.
-  Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPacked, int threads,
-                          const PlanWriter& writer);
+/// The tiles are cut to share out evenly among `threads`. If `isPacked`, the right matrix is ready in
+/// panels.
+Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPacked, int threads,
+                        const PlanWriter& writer);
 
-  /// Whether the stores of the epilogue are closer together from column to column than from row to row.
-  bool storesAlongColumns(const Product& product);
+/// Whether the stores of the epilogue are closer together from column to column than from row to row.
+bool storesAlongColumns(const Product& product);
 
 }  // namespace frit::cpu
