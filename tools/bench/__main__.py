@@ -1,6 +1,7 @@
 import argparse
 import importlib
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,7 @@ SUITES = [
     "training",
     "engines",
     "further",
+    "unseen",
 ]
 
 
@@ -107,11 +109,14 @@ def run(options: argparse.Namespace, caches: Path) -> None:
     if "training" in options.suites and (names := chosen(list(training.STEPS))):
         steps = [training.race_step(name, options.device) for name in names]
         print(f"### training\n\n{report.speed_table(steps)}", flush=True)
-    for suite, known in (("engines", networks.TUNED), ("further", networks.FURTHER)):
+    for suite, known in {
+        "engines": networks.TUNED,
+        "further": networks.FURTHER,
+        "unseen": networks.UNSEEN,
+    }.items():
         if suite in options.suites and on_cpu and (names := chosen(list(known))):
-            # ONNX Runtime has no setting that limits its instructions.
-            sides = [side for side in engines.TITLES if not (options.avx2 and side == "onnxruntime")]
-            print(f"### {suite}\n\n{engines.report({name: known[name] for name in names}, caches, sides)}")
+            table = engines.report({name: known[name] for name in names}, caches, list(engines.TITLES))
+            print(f"### {suite}\n\n{table}")
     if not options.caches:
         print(f"### compile\n\n{report.compile_table(compiles)}")
     if options.chart:
@@ -137,6 +142,10 @@ def main() -> None:
         os.environ.update(
             FRIT_CACHE_DIR=f"{caches}/frit", TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor", JAX_PLATFORMS="cpu"
         )
+        if options.avx2:
+            os.environ["AVX2_ONLY"] = library = f"{empty}/avx2_only.so"
+            source = Path(__file__).with_name("avx2_only.cpp")
+            subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", source, "-o", library], check=True)
         run(options, Path(caches))
 
 

@@ -1,5 +1,6 @@
 """One engine with one model, in a process of its own. It times a turn for each line that it reads."""
 
+import ctypes
 import os
 import sys
 import time
@@ -48,6 +49,8 @@ ENGINES = {"frit": open_frit, "onnxruntime": open_onnxruntime, "openvino": open_
 
 def serve(engine: str, model: Path, folder: Path, precision: str) -> None:
     x, expected = [np.load(file) for file in sorted(folder.glob("x*.npy"))], np.load(folder / "expected.npy")
+    if "AVX2_ONLY" in os.environ and not ctypes.CDLL(os.environ["AVX2_ONLY"]).hideLaterInstructions():
+        sys.exit("This machine cannot hide its instructions. If it has none after AVX2, leave out --avx2")
     __import__(engine)
     start = time.perf_counter()
     run = ENGINES[engine](model, x, precision)

@@ -71,6 +71,41 @@ class UNet(torch.nn.Module):
         return self.leave(torch.cat([x, self.grow(self.inner(torch.nn.functional.max_pool2d(x, 2)))], 1))
 
 
+class Segmenter(torch.nn.Module):
+    def __init__(self) -> None:
+        import torchvision
+
+        super().__init__()
+        self.model = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.model(x)["out"]
+
+
+class GatedLayer(torch.nn.Module):
+    def __init__(self, channels: int, dilation: int) -> None:
+        super().__init__()
+        self.wide = torch.nn.Conv1d(channels, 2 * channels, 3, dilation=dilation, padding=dilation)
+        self.mix = torch.nn.Conv1d(channels, channels, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        signal, gate = self.wide(x).chunk(2, 1)
+        return x + self.mix(signal.tanh() * gate.sigmoid())
+
+
+def shufflenet() -> Network:
+    import torchvision
+
+    return torchvision.models.shufflenet_v2_x1_0(), torch.randn(2, 3, 224, 224)
+
+
+def t5_encoder() -> Network:
+    import transformers
+
+    model = transformers.T5EncoderModel.from_pretrained("google-t5/t5-small")
+    return FirstResult(model), torch.randint(1000, 20000, (3, 53))
+
+
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 TUNED: dict[str, Callable[[], Network]] = {
@@ -86,7 +121,7 @@ TUNED: dict[str, Callable[[], Network]] = {
     "whisper_encoder": whisper_encoder,
 }
 
-# These show whether what was tuned on the others carries over.
+# Rules were tuned with these in view too.
 FURTHER: dict[str, Callable[[], Network]] = {
     "densenet121": partial(image, "densenet121"),
     "resnext50": partial(image, "resnext50_32x4d"),
@@ -96,4 +131,19 @@ FURTHER: dict[str, Callable[[], Network]] = {
     "unet": lambda: (UNet(), torch.randn(1, 3, 192, 264)),
     "wav2vec2": wav2vec2,
     "distilgpt2_77": partial(text, "distilbert/distilgpt2", 1, 77),
+}
+
+# No rule was tuned on these, so they show what carries over. Whoever tunes on one must replace it.
+UNSEEN: dict[str, Callable[[], Network]] = {
+    "inception_v3": partial(image, "inception_v3", 1, 299),
+    "ghostnet": partial(image, "ghostnet_100"),
+    "shufflenet_b2": shufflenet,
+    "mobilevit_xs": partial(image, "mobilevit_xs", 1, 256),
+    "maxvit_pico": partial(image, "maxvit_rmlp_pico_rw_256", 1, 256),
+    "deeplab_321": lambda: (Segmenter(), torch.randn(1, 3, 321, 321)),
+    "wavenet_4001": lambda: (
+        torch.nn.Sequential(*(GatedLayer(64, 2**layer) for layer in range(8))),
+        torch.randn(1, 64, 4001),
+    ),
+    "t5_encoder_3x53": t5_encoder,
 }
