@@ -84,7 +84,7 @@ Encoding permittedEncoding(const Product& product, const PlanWriter& writer) {
   return precision >= Precision::Bf16 || arePairs ? Encoding::Pairs : Encoding::None;
 }
 
-/// Puts constant weights on the right. False if the other factor's rows are too slow to gather.
+/// Puts constant weights on the right. False if the other factor has many rows that are slow to gather.
 bool orientNarrow(Product& product, const PlanWriter& writer) {
   auto& [left, right] = product.factors;
   const Schedule& schedule = writer.job.schedule;
@@ -92,8 +92,8 @@ bool orientNarrow(Product& product, const PlanWriter& writer) {
   if (isConstant(left, schedule) && !isConstant(right, schedule)) std::swap(left, right);
   const PackMethod method = packMethod(product, left, true, writer.lanes(product.dtype));
   // Floats would round the sums of integers, so those take a narrow core whatever it costs.
-  return left.prologue || permittedEncoding(product, writer) == Encoding::Integers ||
-         method == PackMethod::Transposed ||
+  return product.count(left.axes) <= kPlainRows || left.prologue ||
+         permittedEncoding(product, writer) == Encoding::Integers || method == PackMethod::Transposed ||
          (method == PackMethod::Consecutive &&
           Runs(product, left.form, product.depth).length >= run::kMinRun);
 }
