@@ -6,7 +6,7 @@
 namespace frit {
 namespace {
 
-/// With fewer queries the scores are small, and other ways to multiply are faster.
+/// With fewer queries the scores are small, and all the time goes into reading keys and values.
 constexpr int64_t kMinQueries = 8;
 /// Every band reads all keys and values. If these are wider together, as are the weights on both sides of a
 /// layer norm, that pays only where the scores would be far larger than they.
@@ -68,8 +68,11 @@ AxisList orderRows(Product& product, const Form& matrix, int keys) {
 
 class Linker {
  public:
-  Linker(Schedule& schedule, const std::vector<Result>& results)
-      : buffers_(schedule.buffers), kernels_(schedule.kernels), users_(buffers_.size()) {
+  Linker(Schedule& schedule, const std::vector<Result>& results, bool fewQueries)
+      : buffers_(schedule.buffers),
+        kernels_(schedule.kernels),
+        users_(buffers_.size()),
+        fewQueries_(fewQueries) {
     for (const FusedKernel& kernel : kernels_) {
       std::vector<int> used;
       for (const Form& form : kernel.forms) {
@@ -105,6 +108,13 @@ class Linker {
       return buffers_[buffer].kind == Buffer::Kind::Workspace && users_[buffer] == 2;
     };
     if (!attention || !std::ranges::all_of(attention->handed, isPrivate)) return false;
+    // Weights are better packed once.
+    const auto readsWeights = [&](const Product& product) {
+      return buffers_[product.factors[1].form.buffer].kind == Buffer::Kind::Constant;
+    };
+    if (attention->queries() < kMinQueries &&
+        (!fewQueries_ || readsWeights(attention->scores) || readsWeights(attention->values)))
+      return false;
     // The first two kernels move down to the third, and then all run at once.
     for (auto later = first; later <= third; ++later) {
       if (writesOverlapping(*later) || (later > second && conflict(*first, *later))) return false;
@@ -138,9 +148,14 @@ class Linker {
   std::vector<FusedKernel>& kernels_;
   std::vector<int> users_;        ///< By buffer: how many kernels touch it.
   std::vector<int> overlapping_;  ///< The arguments that share memory with others.
+  bool fewQueries_;
 };
 
 }  // namespace
+
+int64_t Attention::queries() const {
+  return std::gcd(scores.count(scores.factors[0].axes), values.count(values.factors[0].axes));
+}
 
 std::optional<Attention> asAttention(const FusedKernel& scores, const FusedKernel& rows,
                                      const FusedKernel& values) {
@@ -174,15 +189,15 @@ std::optional<Attention> asAttention(const FusedKernel& scores, const FusedKerne
                        visitsInOrder(values, attention.handed[1], weightOrder);
   const bool readOnce = weight.form.buffer == attention.handed[1] &&
                         std::ranges::count(values.forms, attention.handed[1], &Form::buffer) == 1;
-  const int64_t queries = std::gcd(attention.scores.count(query.axes), attention.values.count(weight.axes));
+  const int64_t queries = attention.queries();
   const int64_t widths = attention.scores.count(attention.scores.depth) + attention.values.count(value.axes);
-  const bool pays = queries >= kMinQueries && widths <= std::max(kMaxHeadWidths, queries / 4);
+  const bool pays = queries > 1 && widths <= std::max(kMaxHeadWidths, queries / 4);
   if (!sameRows || !inOrder || !readOnce || !pays || !query.guards.empty() || !key.guards.empty()) return {};
   return attention;
 }
 
-void linkAttention(Schedule& schedule, const std::vector<Result>& results) {
-  Linker(schedule, results).run();
+void linkAttention(Schedule& schedule, const std::vector<Result>& results, bool fewQueries) {
+  Linker(schedule, results, fewQueries).run();
 }
 
 }  // namespace frit

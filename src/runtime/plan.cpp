@@ -83,7 +83,7 @@ class Planner {
 
     // On the CPU, attention runs without storing its scores, and results take the place of dead operands.
     if (annotated_.fusing && annotated_.device.kind == Device::CPU) {
-      linkAttention(made.schedule, results);
+      linkAttention(made.schedule, results, annotated_.precision != Precision::Exact);
       shareWorkspace(made.schedule, true);
     }
 

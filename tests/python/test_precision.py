@@ -209,6 +209,17 @@ def test_blocks_that_no_core_holds_multiply_floats(bits, block, tmp_path):
     assert "gemm, int" not in text and error_of(result, x.double() @ torch.tensor(weight).T) < 4e-7
 
 
+@pytest.mark.parametrize("seen", [1, 70, 256])
+def test_one_query_of_grouped_heads_is_linked(seen):
+    query, keys, values = torch.randn(1, 9, 1, 64), torch.randn(1, 3, 256, 64), torch.randn(1, 3, 256, 64)
+    inputs, graph = [query, keys, values, torch.arange(256)[None] < seen], frit.Graph()
+    operands = [graph.input(name) for name in ("query", "keys", "values", "mask")]
+    graph.output(graph.call("aten::scaled_dot_product_attention", *operands, 0.0, False, None, True))
+    result, text = run(graph, "int8", *inputs)
+    assert "attention over 256 keys" in text
+    torch.testing.assert_close(result, F.scaled_dot_product_attention(*inputs, enable_gqa=True))
+
+
 def test_precision_is_part_of_the_cache_key_and_leaves_exact_alone():
     x, weight = torch.randn(4, 256), torch.randn(64, 256)
     before, graph = run(linear(weight), "exact", x)[0], linear(weight)

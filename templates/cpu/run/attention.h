@@ -6,6 +6,8 @@ namespace frit::run {
 
 /// Masked keys are looked for in steps of this many.
 constexpr i64 kProbedKeys = 32;
+/// With fewer queries, as a decoder has, the time goes into reading keys and values from memory.
+constexpr i64 kManyQueries = 8;
 
 /// One thread's way through a product. It packs each right matrix once, for all the bands that use it. A band
 /// counts the rows of all matrices of the batch.
@@ -16,7 +18,7 @@ class BandProduct {
 
   Gemm::Tile tileOf(Span band, Span columns) const {
     const i64 top = band.begin % gemm_.rows;
-    return {band.begin / gemm_.rows, {top, top + band.size()}, columns, gemm_.dots ? nullptr : panels_};
+    return {band.begin / gemm_.rows, {top, top + band.size()}, columns, isPacked() ? panels_ : nullptr};
   }
 
   /// It prefetches what it will pack for the band that is `coming`, if any.
@@ -47,6 +49,8 @@ class BandProduct {
   }
 
  private:
+  bool isPacked() const { return !gemm_.dots && !gemm_.streams; }
+
   bool pairsAreFinite() const {
     constexpr unsigned short kExponent = 0x7f80;
     int all = 1;
@@ -65,9 +69,21 @@ class BandProduct {
 
   void pack(Span band) {
     const i64 matrix = band.begin / gemm_.rows;
-    if (gemm_.dots || packed_ == matrix) return;
-    gemm_.core.pack(c_, gemm_.right, packed_ = matrix, {0, gemm_.columns}, {0, gemm_.depth}, panels_);
-    finite_ = -1;
+    if (!isPacked() || packed_ == matrix) return;
+    packed_ = matrix, finite_ = -1;
+    const Span all{0, gemm_.columns}, depth{0, gemm_.depth};
+    if (gemm_.rows >= kManyQueries) return gemm_.core.pack(c_, gemm_.right, matrix, all, depth, panels_);
+    // Transposing would wait for each line in turn.
+    for (i64 first = 0; first < all.end; first += gemm_.core.panelWidth) {
+      const Span part = all.piece(first, gemm_.core.panelWidth);
+      FetchList list;
+      gemm_.right.list(c_, matrix, part, depth, list);
+      Lookahead lookahead = list.spread(0);
+      while (lookahead.fetch()) {
+      }
+      gemm_.core.pack(c_, gemm_.right, matrix, part, depth,
+                      panels_ + first * gemm_.core.columnBytes(depth.end));
+    }
   }
 
   Context& c_;

@@ -17,8 +17,8 @@ constexpr int64_t kLongRow = 1024;
 constexpr int64_t kMaxBandRows = 96;
 /// Masked keys are looked for only in rows of several steps of that search.
 constexpr int64_t kMinProbedRow = 4 * run::kProbedKeys;
-
-int64_t queriesOf(const Product& product) { return product.count(product.factors[0].axes); }
+/// Reading a key takes about as long as multiplying it with so many queries.
+constexpr int64_t kReadingQueries = 16;
 
 /// Whether the kernel takes exponentials and nothing that would magnify a tiny one, and stores only the
 /// weights, in its last pass.
@@ -38,7 +38,11 @@ run::Gemm describeSide(const Product& product, const run::Core& core, int side, 
                        PlanWriter& writer) {
   Blocking blocking = chooseBlocking(product, core, !prefersDots(product, writer), 1, writer);
   blocking.rows = step.bandRows;
+  const bool hasFew = step.queries < run::kManyQueries;
+  blocking.streams =
+      hasFew && !blocking.dots && !isOnTiles(core) && hasEvenLines(product, product.factors[1]);
   run::Gemm gemm = describeGemm(product, core, blocking, false, writer);
+  gemm.right.isLarge |= hasFew;
   step.panelsAt[side] = writer.scratch(gemm.panelBytes());
   return gemm;
 }
@@ -48,7 +52,7 @@ run::Gemm describeSide(const Product& product, const run::Core& core, int side, 
 Method addAttentionStep(std::span<const FusedKernel, 3> kernels, PlanWriter& writer) {
   const FusedKernel& rows = kernels[1];
   const Attention attention = asAttention(kernels[0], rows, kernels[2]).value();
-  run::Attention step{.queries = std::gcd(queriesOf(attention.scores), queriesOf(attention.values)),
+  run::Attention step{.queries = attention.queries(),
                       .keys = rows.extents.back(),
                       .baseCount = kFirstArgumentBase + std::ssize(writer.job.arguments)};
   const auto coreOf = [&](const Product& product) {
@@ -77,16 +81,20 @@ Method addAttentionStep(std::span<const FusedKernel, 3> kernels, PlanWriter& wri
   }
   step.basesAt = writer.scratch(step.baseCount * sizeof(char*));
 
-  if (step.keys >= kMinProbedRow && !step.values.dots && maySkipMasked(attention, rows)) {
+  // With few queries, showing that the hidden values are finite takes as long as multiplying them.
+  if (step.queries >= run::kManyQueries && step.keys >= kMinProbedRow && !step.values.dots &&
+      maySkipMasked(attention, rows)) {
     const DType stored = writer.job.schedule.buffers[attention.handed[0]].dtype;
     std::vector<char> masked(run::kProbedKeys * elementSize(stored));
     for (int64_t key = 0; key < run::kProbedKeys; ++key)
       writeElement(masked.data(), stored, key, lowest(stored));
     step.masked = writer.list(masked);
   }
+  const int64_t products = (numel(attention.scores.extents) + numel(attention.values.extents)) /
+                           step.queries * std::max(step.queries, kReadingQueries);
   writer.addStep(run::Step::Attention, step,
                  {0, rows.parallelSize() / step.queries * ceilDivide(step.queries, step.bandRows)},
-                 numel(attention.scores.extents) + numel(attention.values.extents) >= kMinParallelProducts);
+                 products >= kMinParallelProducts);
   return {cores[0].narrow || cores[1].narrow ? "attention, bf16" : "attention", nullptr, "cpu::attention"};
 }
 
