@@ -18,6 +18,7 @@ from ._complex import functional_complex_rules, is_complex
 from ._core import check_precision
 from ._decompositions import decompositions
 from ._ops import KNOWN, RECURRENT, tensors_in
+from ._quantized import keep_integers
 from ._random import RANDOM_RULES
 from ._split import split
 
@@ -73,16 +74,24 @@ def _keep_ops_whole(module: GraphModule) -> contextlib.AbstractContextManager[No
     return _override_composite_implicit_decomp({op: rule(op, keeps) for op, keeps in _KEPT_WHOLE.items()})
 
 
+def _origin_of(description: Any) -> Any:
+    """A tensor subclass, such as torchao's quantized weight, comes as several inputs."""
+    is_part = type(description).__name__.startswith("Subclass")
+    return _origin_of(description.base) if is_part else description
+
+
 def _weights(module: GraphModule, static: Collection[int]) -> set[Node]:
     """The inputs that stand for Dynamo's `static` ones, less those that the graph changes."""
     metadata = TracingContext.get().fw_metadata
     assert metadata is not None
     # An op with an effect, such as a check that can fail, adds a token in front of the inputs.
     inputs = module.graph.find_nodes(op="placeholder")[len(metadata.tokens) :]
+    origins = {node: _origin_of(node.meta["desc"]) for node in inputs}
+    infos = dict(zip(dict.fromkeys(origins.values()), metadata.input_info))
     return {
         node
-        for node, info in zip(inputs, metadata.input_info)
-        if getattr(node.meta["desc"], "idx", None) in static and not info.mutates_data
+        for node, origin in origins.items()
+        if getattr(origin, "idx", None) in static and not infos[origin].mutates_data
     }
 
 
@@ -142,5 +151,6 @@ def backend(
         ),
         keep_inference_input_mutations=True,
     )
+    keep_integers(module)
     with _keep_ops_whole(module):
         return compiler(module, examples)

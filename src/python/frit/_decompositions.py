@@ -144,6 +144,15 @@ def _masked_scatter_backward(gradient: Tensor, mask: Tensor, sizes: list[int]) -
     return gradient.new_zeros(count + 1).index_put((places,), gradient.reshape(-1))[:count].view(sizes)
 
 
+def _integer_product(left: Tensor, right: Tensor) -> Any:
+    """float32 sums a few hundred products of bytes exactly, and a CPU multiplies such floats as bytes."""
+    if left.dtype not in (torch.int8, torch.uint8) or right.dtype != torch.int8 or not left.is_cpu:
+        return NotImplemented
+    depth = 1024 if left.dtype == torch.int8 else 512
+    parts = zip(left.split(depth, 1), right.split(depth, 0))
+    return functools.reduce(torch.add, (torch.mm(a.float(), b.float()).int() for a, b in parts))
+
+
 def _normal_distribution(x: Tensor) -> Tensor:
     return torch.erfc(x * -math.sqrt(0.5)) / 2
 
@@ -256,6 +265,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     for op in (aten.addr.default, aten.linalg_cross.default, aten.special_ndtr.default):
         table[op] = functools.partial(_rounding_once, table[op])
     table[aten.masked_scatter_backward.default] = _masked_scatter_backward
+    table[aten._int_mm.default] = _integer_product
     table[aten.put.default] = _put
     table[aten.take.default] = _take
     for view in (aten.as_strided.default, aten.narrow.default, aten.permute.default, aten.unbind.int):
