@@ -5,6 +5,7 @@
 
 #include "aot/link.h"
 #include "aot/publish.h"
+#include "aot/signals.h"
 #include "base/error.h"
 #include "runtime/internals.h"
 
@@ -53,6 +54,7 @@ void checkName(const std::string& name) {
 void build(const Order& order) {
   checkName(order.name);
   checkFolder(order.folder);
+  const SignalsHeld held;
   const Compilers compilers = findCompilers(order.config, order.targets);
   const ScratchFolder scratch;
   std::vector<std::string> files{order.name + ".weights", "lib" + order.name + ".so", order.name + ".h"};

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include <algorithm>
+#include "aot/signals.h"
 #include "base/error.h"
 #include "jit/process.h"
 
@@ -12,6 +13,7 @@ namespace frit::aot {
 namespace {
 
 constexpr size_t kLongestShownOutput = 16384;
+constexpr std::chrono::milliseconds kSignalPeriod(50);
 constexpr unsigned kMostCompilers = 16;
 
 Command joined(Command command, const Command& more) {
@@ -24,6 +26,7 @@ struct Compilation {
   explicit Compilation(Command words) : command(std::move(words)), process(command, scratch) {}
 
   void finish() {
+    while (!process.endsWithin(kSignalPeriod)) SignalsHeld::check();
     const ProcessResult result = process.wait();
     if (result.failure.empty()) return;
     fail("the compiler {}\ncommand: {}\n{}", result.failure, joinWords(command),

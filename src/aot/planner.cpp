@@ -26,8 +26,8 @@ class KernelTable : public cpu::KernelSupply {
     for (const cpu::KernelRequest& request : requests) {
       if (lacks(request.key)) {
         fail(
-            "these inputs need a kernel that the build did not foresee; build again with them as the "
-            "examples");
+            "these inputs reach a sort, a search or a transform that the build never did; build again with "
+            "them as the examples");
       }
       loaded.emplace_back(LoadedKernel(), kernels_[request.key]);
     }

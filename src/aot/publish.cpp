@@ -2,9 +2,7 @@
 
 #include <unistd.h>
 
-#include <csignal>
-
-#include <array>
+#include "aot/signals.h"
 #include "base/error.h"
 #include "jit/files.h"
 
@@ -21,26 +19,6 @@ fs::path nearestExisting(const fs::path& folder) {
   return path;
 }
 
-/// While it lives, a signal that would end the process waits.
-class SignalsHeld {
- public:
-  SignalsHeld() {
-    for (size_t k = 0; k < kSignals.size(); ++k)
-      before_[k] = std::signal(kSignals[k], [](int number) { pending = number; });
-  }
-  SignalsHeld(const SignalsHeld&) = delete;
-  ~SignalsHeld() {
-    for (size_t k = 0; k < kSignals.size(); ++k) std::signal(kSignals[k], before_[k]);
-    if (pending != 0) std::raise(pending);
-  }
-
-  static inline volatile std::sig_atomic_t pending = 0;
-
- private:
-  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ};
-  std::array<void (*)(int), kSignals.size()> before_{};
-};
-
 }  // namespace
 
 void checkFolder(const fs::path& folder) {
@@ -52,7 +30,6 @@ void checkFolder(const fs::path& folder) {
 }
 
 void publish(const fs::path& from, const std::vector<std::string>& names, const fs::path& folder) {
-  const SignalsHeld held;
   try {
     // First onto the folder's own file system, which may be full. The renames after that take no room.
     const ScratchFolder near(nearestExisting(folder));
@@ -62,6 +39,7 @@ void publish(const fs::path& from, const std::vector<std::string>& names, const 
       fs::rename(from / name, near.file(name), error);
       if (error) fs::copy_file(from / name, near.file(name));
     }
+    SignalsHeld::check();
     fs::create_directories(folder);
     for (const std::string& name : names) fs::rename(near.file(name), folder / name);
   } catch (const fs::filesystem_error& error) {

@@ -2,6 +2,7 @@
 
 #include "aot/assumptions.h"
 #include "backend/cpu/backend.h"
+#include "backend/cpu/fallbacks.h"
 #include "backend/cpu/methods.h"
 #include "base/error.h"
 #include "runtime/arguments.h"
@@ -11,33 +12,40 @@ namespace {
 
 class LateExecutable : public Executable {
  public:
-  LateExecutable(BackendJob job, Devices& host) : job_(std::move(job)), host_(host) {}
+  LateExecutable(BackendJob job, Backend& host) : job_(std::move(job)), host_(host) {}
 
   void run(std::span<void* const> arguments, void* stream) const override {
-    if (!compiled_) compiled_ = host_.compile(job_);
-    if (!compiled_) fail("building this model takes a compiler for this machine too");
+    try {
+      if (!compiled_) compiled_ = host_.compile(job_);
+    } catch (const CompilerMissing&) {
+      fail("building this model takes a compiler for this machine too");
+    }
     compiled_->run(arguments, stream);
   }
 
  private:
   BackendJob job_;
-  Devices& host_;
+  Backend& host_;
   mutable std::unique_ptr<Executable> compiled_;
 };
 
 class Recorder : public Backend {
  public:
-  Recorder(const Config& host, std::function<void(const BackendJob&)> record)
-      : host_(host), record_(std::move(record)) {}
+  Recorder(const Config& host, bool plansOften, std::function<void(const BackendJob&)> record)
+      : compiler_(host),
+        host_(plansOften ? cpu::makeBackend(std::make_unique<cpu::UnfusedSupply>(compiler_))
+                         : cpu::makeBackend(compiler_)),
+        record_(std::move(record)) {}
 
   std::unique_ptr<Executable> compile(const BackendJob& job) override {
     record_(job);
-    return std::make_unique<LateExecutable>(job, host_);
+    return std::make_unique<LateExecutable>(job, *host_);
   }
   std::string source(const BackendJob& /*job*/) override { return {}; }
 
  private:
-  Devices host_;
+  HostCompiler compiler_;
+  std::unique_ptr<Backend> host_;
   std::function<void(const BackendJob&)> record_;
 };
 
@@ -45,7 +53,7 @@ class Recorder : public Backend {
 
 AnnotatedGraph annotateForRecording(const Build& build, const ir::Graph& graph, Arguments examples,
                                     std::function<void(const BackendJob&)> record, ConstantStore* constants) {
-  auto recorder = std::make_unique<Recorder>(build.compilers.host, std::move(record));
+  auto recorder = std::make_unique<Recorder>(build.compilers.host, constants != nullptr, std::move(record));
   AnnotatedGraph annotated =
       annotate(std::make_shared<Devices>(std::move(recorder), constants), graph, examples, {});
   annotated.graph = graph;

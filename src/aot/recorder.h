@@ -7,7 +7,8 @@
 namespace frit::aot {
 
 /// Annotates `graph` with devices that show each job to `record`. Few of their plans ever run, so one is
-/// compiled for this machine only when it does.
+/// compiled for this machine only when it does. With `constants` there are many, and they share the unfused
+/// kernel.
 AnnotatedGraph annotateForRecording(const Build& build, const ir::Graph& graph, Arguments examples,
                                     std::function<void(const BackendJob&)> record, ConstantStore* constants);
 

@@ -35,6 +35,10 @@ void SizeSpace::untie(const std::function<bool(const Sizes&)>& accepts) {
   }
 }
 
+bool SizeSpace::hasTies() const {
+  return std::ranges::any_of(variables_, [](const Variable& each) { return each.places.size() > 1; });
+}
+
 double SizeSpace::count() const {
   double count = 1;
   for (const Variable& variable : variables_)

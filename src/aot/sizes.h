@@ -20,6 +20,8 @@ class SizeSpace {
   /// Parts the dimensions that the model lets differ.
   void untie(const std::function<bool(const Sizes&)>& accepts);
 
+  /// Whether calls can still give sizes that are not in the space, by parting dimensions.
+  bool hasTies() const;
   /// As a double, since it may be huge.
   double count() const;
   /// For `number` below `count`.

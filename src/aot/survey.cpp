@@ -1,7 +1,8 @@
 // Finds what the planner of a built library will ask for, by planning as it will.
 //
 // Where there are few sizes it plans each. Elsewhere it draws sizes until they stop bringing new kernels, and
-// gives every kernel a general twin, which serves the sizes whose tuning it did not meet.
+// gives every kernel a general twin, which serves the sizes whose tuning it did not meet. The unfused kernel
+// serves the formulas that it did not meet, so the search decides only how fast a call is.
 #include <fmt/ranges.h>
 
 #include <chrono>
@@ -13,8 +14,10 @@
 #include <utility>
 #include "aot/assumptions.h"
 #include "aot/recorder.h"
+#include "aot/signals.h"
 #include "aot/sizes.h"
 #include "backend/cpu/gemm/storage.h"
+#include "backend/cpu/loops/unfused.h"
 #include "base/error.h"
 #include "base/tensor.h"
 #include "runtime/fusion.h"
@@ -25,12 +28,14 @@ namespace {
 /// So many plans of a large model take a few minutes.
 constexpr double kMaxListedSizes = 4096;
 /// Drawing ends after so many sizes in a row bring no new general kernel.
-constexpr int64_t kQuietDraws = 1000;
-constexpr int64_t kMaxDraws = 20000;
+constexpr int64_t kQuietDraws = 300;
+constexpr int64_t kMaxDraws = 3000;
+/// It also ends once its plans have lowered so many nodes, which takes a minute or two.
+constexpr int64_t kMaxLoweredNodes = 4'000'000;
 /// A tuning that so many draws have not met is too rare to be worth its room in the library.
 constexpr int64_t kTunedDraws = 100;
 /// A draw that must run the model takes far longer, so it counts as so many.
-constexpr int64_t kDrawsPerRun = 10;
+constexpr int64_t kDrawsPerRun = 5;
 /// What is tried for a size that depends on data, and for how many such cuts in a row.
 constexpr Range kGuessedSizes{0, 8192};
 constexpr size_t kMaxGuesses = 64;
@@ -76,6 +81,8 @@ class Survey final : ConstantStore {
                                                             standIns(build_.inputs, space_.largest()),
                                                             std::bind_front(&Survey::record, this), this));
     visitAll();
+    for (size_t k = 0; k < keys_.size() && (!isComplete_ || space_.hasTies()); ++k)
+      take(k, cpu::unfusedKernel());
     storeConstantsAndForms();
     for (const Port& output : contents_.outputs) bundle_.outputs.push_back(output.dtype);
     contents_.bundle = pack(bundle_, keep);
@@ -106,11 +113,12 @@ class Survey final : ConstantStore {
     }
     visitExamples();
     refusals_ = 0;
-    const auto count = static_cast<int64_t>(std::min(space_.count(), kMaxListedSizes + 1));
-    for (int64_t number = 0; space_.count() <= kMaxListedSizes && number < count; ++number)
+    for (int64_t number = 0; isComplete_ && static_cast<double>(number) < space_.count(); ++number)
       tryVisit(space_.nth(number), false);
+    const Counter& plans = counter("plans");
+    const int64_t mostPlans = plans + kMaxLoweredNodes / (std::ssize(bundle_.graph.body.nodes) + 1);
     for (int64_t draws = 0, fruitful = 0;
-         !isComplete_ && draws < std::min(fruitful + kQuietDraws, kMaxDraws);) {
+         !isComplete_ && draws < std::min(fruitful + kQuietDraws, kMaxDraws) && plans < mostPlans;) {
       takesTuned_ = draws < kTunedDraws;
       const size_t before = twins_.size();
       draws += needsData_ ? kDrawsPerRun : 1;
@@ -118,7 +126,8 @@ class Survey final : ConstantStore {
       if (twins_.size() > before) fruitful = draws;
     }
     build_.order.progress(fmt::format("planned {} times, {}: {} kernels", visits_,
-                                      isComplete_ ? "for every size" : "until no new kernel came", kernels_));
+                                      isComplete_ ? "for every size" : "for sizes drawn at random",
+                                      kernels_));
     if (refusals_ > 0)
       warnOnce(fmt::format("the model refuses {} of the sizes that were tried; the last: {}", refusals_,
                            lastRefusal_));
@@ -137,6 +146,7 @@ class Survey final : ConstantStore {
   }
 
   bool tryVisit(const Sizes& sizes, bool runs) {
+    SignalsHeld::check();
     ++visits_;
     if (const auto now = std::chrono::steady_clock::now(); now > lastReport_ + std::chrono::seconds(5)) {
       build_.order.progress(fmt::format("planned {} times so far: {} kernels", visits_, kernels_));
@@ -179,6 +189,7 @@ class Survey final : ConstantStore {
       plan(arguments, std::move(answers), &made.stored.value());
     } catch (const Error&) {  // no data may give that answer
       if (isRecording_) throw;
+      needsData_ = true;
     }
   }
 
@@ -222,21 +233,27 @@ class Survey final : ConstantStore {
         // Only a new kernel can have a new twin.
         if (isGeneral && (kernels_ == before || (space_.count() <= kMaxListedSizes && !mayCut()))) break;
         cpu::PlanWriter writer(narrowed.get(), target.toolchain.target);
-        writer.lacks = [&](const Digest& key) {
-          return isGeneral || (!takesTuned_ && !keys_[k].known.contains(key.hex()));
+        writer.adapt = [&](const FusedKernel& kernel, cpu::Choice& choice) {
+          if (isGeneral ||
+              (!takesTuned_ && !keys_[k].known.contains(keyOf(kernel.code, choice.tuning).hex())))
+            choice.tuning = generalised(std::move(choice.tuning));
         };
         writeSteps(writer, target);
         forms_.insert(forms_.end(), writer.derivations.begin(), writer.derivations.end());
         for (const cpu::KernelRequest& kernel : writer.kernels) {
           if (isGeneral) twins_.insert(kernel.key.hex());
-          if (!keys_[k].known.insert(kernel.key.hex()).second) continue;
-          keys_[k].ordered.push_back(kernel.key);
-          contents_.targets[k].kernels.push_back(kernel.print());
-          ++kernels_;
+          take(k, kernel);
         }
       }
     }
     isRecording_ = false;
+  }
+
+  void take(size_t target, const cpu::KernelRequest& kernel) {
+    if (!keys_[target].known.insert(kernel.key.hex()).second) return;
+    keys_[target].ordered.push_back(kernel.key);
+    contents_.targets[target].kernels.push_back(kernel.print());
+    ++kernels_;
   }
 
   /// The first plan is recorded before it shows whether it has cuts.

@@ -147,7 +147,7 @@ Compilers findCompilers(const Config& config, std::vector<std::string> targetNam
     Config packing = found.host;
     packing.cxxFlags = packingFlags(target, joinWords(own), isForeign);
     target.packingCompiler = std::make_unique<HostCompiler>(packing);
-    target.packers = cpu::compileWith(*target.packingCompiler);
+    target.packers = std::make_unique<cpu::CompilingSupply>(*target.packingCompiler);
   }
   std::ranges::stable_sort(found.targets, std::greater(), [](const Target& target) {
     return std::pair(target.toolchain.target.vectorBytes, target.features.size());

@@ -61,6 +61,8 @@ class Executable {
   virtual void run(std::span<void* const> arguments, void* stream) const = 0;
   /// The size of its own tables, where that may be large.
   virtual int64_t bytes() const { return 0; }
+  /// Waits for its own kernels, if others stand in for them.
+  virtual void settle() const {}
 };
 
 class Backend {

@@ -103,19 +103,32 @@ class KernelBatch {
     }
     const KernelClaim claim(state_, wanted);
     std::erase_if(wanted, [&](const KeyedKernel& kernel) { return fetch(kernel); });
-    for (const auto& [link, unit] : fetched_) {
-      printUnitForDebugging(toolchain_, unit, cache_.get(digestIn(link)).value_or(""));
-    }
+    printFetched();
     if (!wanted.empty() && !whyNoCompiler.empty()) throw CompilerMissing(whyNoCompiler);
     compile(wanted);
+    return foundFor(kernels);
+  }
 
+  std::vector<LoadedKernel> find(const std::vector<KernelSource>& sources) {
+    const std::vector<KeyedKernel> kernels = keyKernels(sources, toolchain_.identity);
+    for (const KeyedKernel& kernel : kernels) fetch(kernel);
+    printFetched();
+    return foundFor(kernels);
+  }
+
+ private:
+  std::vector<LoadedKernel> foundFor(const std::vector<KeyedKernel>& kernels) {
     std::vector<LoadedKernel> loaded;
     loaded.reserve(kernels.size());
     for (const KeyedKernel& kernel : kernels) loaded.push_back(found_[kernel.key.hex()]);
     return loaded;
   }
 
- private:
+  void printFetched() const {
+    for (const auto& [link, unit] : fetched_)
+      printUnitForDebugging(toolchain_, unit, cache_.get(digestIn(link)).value_or(""));
+  }
+
   /// Looks in memory again, since the claim may have waited for another thread, and then on disk.
   bool fetch(const KeyedKernel& kernel) {
     found_[kernel.key.hex()] = state_.recall(kernel.key);
@@ -225,6 +238,12 @@ std::vector<LoadedKernel> HostCompiler::load(const std::vector<KernelSource>& ke
   SharedState& state = impl_->readyState();
   return KernelBatch(state, *state.cache, *state.toolchain, impl_->config.debug)
       .load(kernels, whyUnavailable());
+}
+
+std::vector<LoadedKernel> HostCompiler::find(const std::vector<KernelSource>& kernels) const {
+  if (!mayLoad()) return std::vector<LoadedKernel>(kernels.size());
+  SharedState& state = impl_->readyState();
+  return KernelBatch(state, *state.cache, *state.toolchain, impl_->config.debug).find(kernels);
 }
 
 }  // namespace frit

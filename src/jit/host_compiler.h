@@ -56,6 +56,8 @@ class HostCompiler {
   /// Takes each kernel from the disk cache, or else compiles it, in at most one translation unit for each
   /// core. Counts "compiler_runs" (once for each unit), "kernels_compiled" and "disk_cache_hits".
   std::vector<LoadedKernel> load(const std::vector<KernelSource>& kernels) const;
+  /// As `load`, but it waits for no compiler: a kernel that is in no cache is null.
+  std::vector<LoadedKernel> find(const std::vector<KernelSource>& kernels) const;
 
  private:
   struct Impl;

@@ -72,7 +72,13 @@ Process::Process(const Command& command, const ScratchFolder& scratch, std::chro
 }
 
 ProcessResult Process::wait() {
-  while (id_ != 0) {
+  while (!endsWithin(kProcessTimeLimit)) continue;
+  return {failure_, readWholeFile(logPath_)};
+}
+
+bool Process::endsWithin(std::chrono::milliseconds time) {
+  const auto end = std::chrono::steady_clock::now() + time;
+  while (id_ != 0 && std::chrono::steady_clock::now() < end) {
     int status = 0;
     if (waitpid(id_, &status, WNOHANG) != 0) {
       id_ = 0;
@@ -84,7 +90,7 @@ ProcessResult Process::wait() {
       std::this_thread::sleep_for(std::chrono::microseconds(500));
     }
   }
-  return {failure_, readWholeFile(logPath_)};
+  return id_ == 0;
 }
 
 void Process::killGroup() {

@@ -29,6 +29,8 @@ class Process {
   ~Process() { killGroup(); }
 
   ProcessResult wait();
+  /// Waits no longer than that.
+  bool endsWithin(std::chrono::milliseconds time);
 
  private:
   void killGroup();

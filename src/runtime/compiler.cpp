@@ -99,7 +99,9 @@ std::shared_ptr<CompiledFusion> FusionCompiler::getOrCompile(const Graph& graph,
     annotated.graph.fusions.reset();  // or the fusion would keep itself alive
     compiled = Internals::makeFusion(std::make_unique<Fusion>(std::move(annotated)));
   }
-  Internals::fusion(*compiled).prepare(inputs, outputs.size() > 0 ? std::optional(outputs) : std::nullopt);
+  Internals::fusion(*compiled)
+      .prepare(inputs, outputs.size() > 0 ? std::optional(outputs) : std::nullopt)
+      ->settle();
   return isNew ? std::static_pointer_cast<CompiledFusion>(cache.insert(key, std::move(compiled))) : compiled;
 }
 

@@ -12,7 +12,7 @@ namespace frit {
 Devices::Devices(const Config& config)
     : config_(config),
       hostCompiler_(std::make_shared<HostCompiler>(config)),
-      cpu_(cpu::makeBackend(cpu::compileWith(*hostCompiler_))) {}
+      cpu_(cpu::makeBackend(*hostCompiler_)) {}
 
 Backend& Devices::backend(Device device, const std::string& arch) {
   if (device.kind == Device::CPU) return *cpu_;

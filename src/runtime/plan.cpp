@@ -136,6 +136,13 @@ int64_t Plan::ownBytes() const {
   return bytes;
 }
 
+void Plan::settle() const {
+  for (const Segment& segment : segments) {
+    if (segment.executable) segment.executable->settle();
+  }
+  if (executable) executable->settle();
+}
+
 Plan makePlan(const AnnotatedGraph& annotated, const CallArguments& passed, FoldedConstants& folded,
               BackendJob* job, bool compiles) {
   static Counter& plans = counter("plans");

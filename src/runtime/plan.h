@@ -55,6 +55,8 @@ struct Plan {
 
   /// The memory that it shares with no other plan.
   int64_t ownBytes() const;
+  /// See Executable::settle.
+  void settle() const;
 };
 
 /// Runs the whole pipeline. With `job` it also hands over what the kernels were made from. If not

@@ -6,6 +6,7 @@
 #include "contraction/trial.h"
 #include "runtime/reports/inspect.h"
 #include "support/tensors.h"
+#include "support/unfused.h"
 
 namespace frit::test {
 namespace {
@@ -39,6 +40,17 @@ TEST_CASE("attention of random sizes and strides agrees with the interpreter") {
     trial.check(compiler, {});
     CHECK(attentions() == 3);
   }
+}
+
+TEST_CASE("a library that lacks the kernels of attention runs it as loops") {
+  Trial trial(0);
+  const auto input = [&] { return trial.scattered({2, 21, 8}); };
+  trial.graph.output(attendByProducts(trial.graph, input(), input(), input()).first);
+  const CounterDelta attentions("cpu::attention");
+  trial.check(compilerWith(Kernels::UnfusedAndMethods), {});
+  CHECK(attentions() == 1);
+  trial.check(compilerWith(Kernels::UnfusedAlone), {});
+  CHECK(attentions() == 1);
 }
 
 TEST_CASE("attention takes masks, causality and shared heads") {

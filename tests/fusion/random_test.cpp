@@ -6,6 +6,7 @@
 
 #include "base/shape.h"
 #include "support/random_graph.h"
+#include "support/unfused.h"
 
 namespace frit::test {
 namespace {
@@ -66,10 +67,13 @@ void checkRandomGraph(const FusionCompiler& compiler, uint64_t seed) {
   }
 }
 
-void checkRandomGraphs(const Config& config, uint64_t first, uint64_t count) {
-  const FusionCompiler compiler(config);
+void checkRandomGraphs(const FusionCompiler& compiler, uint64_t first, uint64_t count) {
   for (uint64_t seed = firstSeed() + first; seed < firstSeed() + first + count; ++seed)
     checkRandomGraph(compiler, seed);
+}
+
+void checkRandomGraphs(const Config& config, uint64_t first, uint64_t count) {
+  checkRandomGraphs(FusionCompiler(config), first, count);
 }
 
 }  // namespace
@@ -80,6 +84,11 @@ TEST_CASE("random graphs agree when unfused") {
   setFuserEnabled(false);
   checkRandomGraphs(Config::fromEnv(), 70, 6);
   setFuserEnabled(true);
+}
+
+TEST_CASE("random graphs agree on the unfused kernel, with and without the other methods") {
+  checkRandomGraphs(compilerWith(Kernels::UnfusedAndMethods), 0, 70);
+  checkRandomGraphs(compilerWith(Kernels::UnfusedAlone), 0, 100);
 }
 
 TEST_CASE("random graphs agree under clang") {

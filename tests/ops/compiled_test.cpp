@@ -2,15 +2,15 @@
 #include <doctest/doctest.h>
 
 #include "support/compiled_fixtures.h"
+#include "support/unfused.h"
 
 namespace frit::test {
 namespace {
 
 constexpr int kRowStride = 5;
 
-void checkCompiled(bool everything) {
-  const FusionCompiler compiler;
-  REQUIRE(compiler.canCompileOnCPU());
+void checkCompiled(const FusionCompiler& compiler, bool everything) {
+  REQUIRE(FusionCompiler().canCompileOnCPU());
   for (const std::string& family : fixtureFamilies()) {
     SUBCASE(family.c_str()) {
       const std::vector<Fixture> all = loadFixtures(family);
@@ -21,10 +21,18 @@ void checkCompiled(bool everything) {
   }
 }
 
-TEST_CASE("kernels give PyTorch's results for a sample of the fixtures") { checkCompiled(false); }
+TEST_CASE("kernels give PyTorch's results for a sample of the fixtures") {
+  checkCompiled(FusionCompiler(), false);
+}
+
+TEST_CASE("the unfused kernel gives PyTorch's results for all fixtures") {
+  checkCompiled(compilerWith(Kernels::UnfusedAndMethods), true);
+}
 
 // This takes minutes. Run it with `ops_tests --no-skip`.
-TEST_CASE("kernels give PyTorch's results for all fixtures" * doctest::skip()) { checkCompiled(true); }
+TEST_CASE("kernels give PyTorch's results for all fixtures" * doctest::skip()) {
+  checkCompiled(FusionCompiler(), true);
+}
 
 }  // namespace
 }  // namespace frit::test

@@ -5,14 +5,17 @@ import platform
 import re
 import runpy
 import shutil
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import frit
 import numpy as np
 import pytest
 
-BINDING = runpy.run_path(str(Path(__file__).parents[2] / "tools/bench/built.py"))
+ROOT = Path(__file__).parents[2]
+BINDING = runpy.run_path(str(ROOT / "tools/bench/built.py"))
 Built, arrays = BINDING["Built"], BINDING["arrays"]
 COMMAND = Path(frit._core.__file__).parents[2] / "bin/frit"
 WEIGHT = np.random.default_rng(0).standard_normal((64, 96), dtype=np.float32)
@@ -30,6 +33,40 @@ SELECTING = """graph(%x : Float(8)):
   %kept : Tensor = aten::masked_select(%x, %positive)
   %negated : Tensor = aten::neg(%kept)
   return (%negated)
+"""
+# Only at one height does it take a product, a softmax and a gather, so no search finds their kernels.
+RARE = """graph(%x : Float(4, 64)):
+  %zero : int = prim::Constant[value=0]()
+  %one : int = prim::Constant[value=1]()
+  %rare : int = prim::Constant[value=7919]()
+  %none : NoneType = prim::Constant()
+  %height : int = aten::size(%x, %zero)
+  %is_rare : bool = aten::eq(%height, %rare)
+  %y : Tensor = prim::If(%is_rare)
+    block0():
+      %turned : Tensor = aten::t(%x)
+      %square : Tensor = aten::matmul(%turned, %x)
+      %weights : Tensor = aten::softmax(%square, %one, %none)
+      %sums : Tensor = aten::cumsum(%weights, %zero, %none)
+      -> (%sums)
+    block1():
+      %negated : Tensor = aten::neg(%x)
+      -> (%negated)
+  return (%y)
+"""
+DOUBLING = """graph(%x : Float(3)):
+  %forever : int = prim::Constant[value=1000]()
+  %true : bool = prim::Constant[value=1]()
+  %limit : float = prim::Constant[value=100.0]()
+  %y : Tensor, %all : Tensor = prim::Loop(%forever, %true, %x)
+    block0(%i : int, %now : Tensor):
+      %next : Tensor = aten::add(%now, %now)
+      %sum : Tensor = aten::sum(%next)
+      %total : float = aten::Float(%sum)
+      %again : bool = aten::lt(%total, %limit)
+      -> (%again, %next, %next)
+  %roots : Tensor = aten::sqrt(%all)
+  return (%y, %roots)
 """
 TWO_MODELS = r"""
 #include <pthread.h>
@@ -124,6 +161,52 @@ def test_a_shape_that_depends_on_data(tmp_path):
     for count in range(9):
         x = np.arange(8, dtype=np.float32) + count - 7
         np.testing.assert_array_equal(model(x)[0], -x[x > 0])
+
+
+def test_a_size_whose_kernels_the_build_never_met(tmp_path):
+    model = Built(build(tmp_path, "--shape", "x=2..1000000,64", graph=RARE))
+    x = inputs(7919)[0] / 50
+    np.testing.assert_array_equal(model(x[1:])[0], -x[1:])
+    powers = np.exp(x.T.astype(np.float64) @ x)
+    np.testing.assert_allclose(model(x)[0], (powers / powers.sum(1, keepdims=True)).cumsum(0), rtol=1e-5)
+
+
+def test_a_loop_takes_as_many_steps_as_its_data_ask(tmp_path):
+    model = Built(build(tmp_path, "--shape", "x=1..40", graph=DOUBLING))
+    for length, start, steps in [(1, 1, 7), (3, 20, 1), (40, 2**-10, 12)]:
+        last, roots = model(np.full(length, start, np.float32))
+        expected = np.outer(start * 2.0 ** np.arange(1, steps + 1), np.ones(length)).astype(np.float32)
+        np.testing.assert_array_equal(last, expected[-1])
+        np.testing.assert_array_equal(roots, np.sqrt(expected))
+
+
+def save_layer(path, width=256):
+    onnx = pytest.importorskip("onnx")
+    weight = np.random.default_rng(1).standard_normal((width, width), dtype=np.float32)
+    ports = [[onnx.helper.make_tensor_value_info(name, 1, ["rows", width])] for name in "xy"]
+    node = onnx.helper.make_node("MatMul", ["x", "w"], ["y"])
+    graph = onnx.helper.make_graph([node], "g", *ports, [onnx.numpy_helper.from_array(weight, "w")])
+    onnx.save(onnx.helper.make_model(graph), path)
+    return weight
+
+
+@pytest.mark.parametrize(
+    "precision, error, rows",
+    [("bf16", 0.005, "48"), ("int8", 0.02, "48"), ("int4", 0.15, "48"), ("int8", 0.02, "1..48")],
+)
+def test_a_precision_gives_what_it_gives_with_the_compiler(tmp_path, precision, error, rows):
+    weight = save_layer(tmp_path / "m.onnx")
+    options = ["--shape", f"x={rows},256", "--target", "native", "--precision", precision]
+    subprocess.run(
+        [COMMAND, "build", "m.onnx", "-o", ".", "--name", "net", *options], cwd=tmp_path, check=True
+    )
+    model, graph = Built(tmp_path), frit.Graph.load(str(tmp_path / "m.onnx"))
+    for count in {int(size) for size in rows.split("..")}:
+        x = np.random.default_rng(2).standard_normal((count, 256), dtype=np.float32)
+        np.testing.assert_array_equal(
+            model(x)[0], frit.get_or_compile(graph, [x], precision=precision).run([x])[0]
+        )
+        assert np.linalg.norm(model(x)[0] - x @ weight) < error * np.linalg.norm(x @ weight)
 
 
 @pytest.mark.parametrize("form", ["fixed", "ranged"])
@@ -233,6 +316,53 @@ def test_a_failed_build_leaves_the_folder_as_it_was(tmp_path, arguments, options
     result = run_build(tmp_path, *arguments, **options)
     assert result.returncode == 1 and re.search(message, result.stderr), result.stderr
     assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {"net.h": "old"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_build_leaves_nothing_behind(tmp_path, number):
+    for folder in ("out", "tmp"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "out/net.h").write_text("old")
+    (tmp_path / "graph.ir").write_text(RARE)
+    compiler, noted = tmp_path / "cxx", tmp_path / "compilers"
+    stall = f'for word; do [ "$word" = -c ] && echo $$ >> {noted} && exec sleep 60; done'
+    compiler.write_text(f'#!/bin/sh\n{stall}\nexec g++ "$@"\n')
+    compiler.chmod(0o700)
+    process = subprocess.Popen(
+        [COMMAND, "build", "graph.ir", "-o", "out", "--name", "net"],
+        cwd=tmp_path,
+        env=os.environ | {"CXX": str(compiler), "TMPDIR": str(tmp_path / "tmp")},
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    while process.poll() is None and not (noted.exists() and noted.read_text()):
+        time.sleep(0.01)
+    process.send_signal(number)
+    assert process.wait() == -number
+    assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {"net.h": "old"}
+    assert not list((tmp_path / "tmp").iterdir())
+    assert not any(Path("/proc", compiler).exists() for compiler in noted.read_text().split())
+
+
+def test_the_example_embeds_an_encoder(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("Gather", ["table", "input_ids"], ["states"])],
+        "g",
+        [onnx.helper.make_tensor_value_info(name, 7, ["batch", "length"]) for name in names],
+        [onnx.helper.make_tensor_value_info("states", 1, ["batch", "length", 96])],
+        [onnx.numpy_helper.from_array(WEIGHT, "table")],
+    )
+    onnx.save(onnx.helper.make_model(graph), tmp_path / "m.onnx")
+    settings = [f"-DMODEL={tmp_path / 'm.onnx'}", f"-DFRIT={COMMAND}", "-DSIZES=1,2..4"]
+    subprocess.run(
+        ["cmake", "-S", ROOT / "tools/examples/embed", "-B", tmp_path / "b", *settings], check=True
+    )
+    subprocess.run(["cmake", "--build", tmp_path / "b"], check=True)
+    moved = (tmp_path / "b/encoder").rename(tmp_path / "moved")
+    output = subprocess.check_output([moved / "embed", moved / "encoder.weights", "5", "9", "2"], env={})
+    sums = WEIGHT[[5, 9, 2]].sum(0)
+    np.testing.assert_allclose(np.float32(output.split()), sums / np.linalg.norm(sums), atol=1e-5)
 
 
 def test_names_stay_text_in_the_header(tmp_path):

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/cpu/fallbacks.h"
 #include "backend/cpu/gemm/storage.h"
 #include "backend/cpu/methods.h"
+#include "backend/cpu/stand_ins.h"
 #include "backend/cpu/threads.h"
 #include "backend/cpu/workspace.h"
 #include "base/counters.h"
@@ -103,17 +105,23 @@ class CpuExecutable : public Executable {
   std::vector<Tensor> constants_;  ///< The steps hold only the addresses of these, and of their forms.
 };
 
-class CpuBackend : public Backend {
- public:
-  explicit CpuBackend(std::unique_ptr<KernelSupply> supply) : supply_(std::move(supply)) {}
+/// The steps of a job, before they have their kernels' code.
+struct Draft {
+  using AddSteps = std::function<Method(Launch, PlanWriter&)>;
 
-  std::unique_ptr<Executable> compile(const BackendJob& job) override {
-    const NarrowedJob narrowed(job, supply_->target());
-    PlanWriter writer(narrowed.get(), supply_->target());
-    writer.lacks = [&](const Digest& key) { return supply_->lacks(key); };
-    std::vector<std::pair<Method, size_t>> launches = write(writer);
-    auto executable =
-        std::make_unique<CpuExecutable>(std::move(writer.plan), supply_->load(writer.kernels), job.schedule);
+  Draft(const BackendJob& job, const HostTarget& target, PlanWriter::Adapt adapt = {},
+        const AddSteps& add = addSteps)
+      : narrowed(job, target), writer(narrowed.get(), target) {
+    writer.adapt = std::move(adapt);
+    for (const Launch launch : writer.job.schedule.launches()) {
+      const Method method = add(launch, writer);
+      launches.emplace_back(method, writer.plan.steps.size());
+    }
+  }
+
+  std::unique_ptr<Executable> link(KernelSupply& supply) && {
+    auto executable = std::make_unique<CpuExecutable>(std::move(writer.plan), supply.load(writer.kernels),
+                                                      writer.job.schedule);
     for (const Derivation& derivation : writer.derivations) executable->derive(derivation);
     executable->counts[&counter("kernels_launched")] = std::ssize(launches);
     for (const auto& [method, end] : launches) {
@@ -126,41 +134,124 @@ class CpuBackend : public Backend {
     return executable;
   }
 
+  NarrowedJob narrowed;
+  PlanWriter writer;
+  std::vector<std::pair<Method, size_t>> launches;  ///< Each with the end of its steps.
+};
+
+/// Runs stand-ins while the job's own kernels compile, and those from then on.
+class ProvisionalExecutable : public Executable {
+ public:
+  ProvisionalExecutable(std::unique_ptr<Executable> standIn, BackendJob job,
+                        std::vector<BackgroundTask> tasks, KernelSupply& supply)
+      : standIn_(std::move(standIn)), job_(std::move(job)), tasks_(std::move(tasks)), supply_(supply) {}
+  ~ProvisionalExecutable() override { delete tuned_.load(); }
+
+  void run(std::span<void* const> arguments, void* stream) const override {
+    if (!isTried_ && std::ranges::none_of(tasks_, &BackgroundTask::isRunning) && !isTried_.exchange(true)) {
+      try {
+        settle();
+      } catch (const Error& error) {
+        warnOnce(fmt::format("a slower kernel serves: {}", error.what()));
+      }
+    }
+    if (const Executable* tuned = tuned_) return tuned->run(arguments, stream);
+    static Counter& calls = counter("stand_in_calls");
+    ++calls;
+    standIn_->run(arguments, stream);
+  }
+
+  int64_t bytes() const override { return 2 * standIn_->bytes(); }
+
+  void settle() const override {
+    if (tuned_ != nullptr) return;
+    const Executable *none = nullptr, *made = Draft(job_, supply_.target()).link(supply_).release();
+    if (!tuned_.compare_exchange_strong(none, made)) delete made;
+  }
+
+ private:
+  std::unique_ptr<Executable> standIn_;
+  BackendJob job_;
+  std::vector<BackgroundTask> tasks_;
+  KernelSupply& supply_;
+  mutable std::atomic<bool> isTried_ = false;
+  mutable std::atomic<const Executable*> tuned_ = nullptr;
+};
+
+class CpuBackend : public Backend {
+ public:
   std::string source(const BackendJob& job) override {
-    const NarrowedJob narrowed(job, supply_->target());
-    PlanWriter writer(narrowed.get(), supply_->target());
-    write(writer);
+    const Draft draft(job, target());
     std::string text;
-    for (const KernelRequest& request : writer.kernels)
+    for (const KernelRequest& request : draft.writer.kernels)
       text += (text.empty() ? "" : "\n") + request.print().text;
     return text;
   }
 
   std::vector<Method> methods(const BackendJob& job) override {
-    const NarrowedJob narrowed(job, supply_->target());
-    PlanWriter writer(narrowed.get(), supply_->target());
+    const Draft draft(job, target());
     std::vector<Method> chosen;
-    for (const auto& [method, end] : write(writer)) chosen.push_back(method);
+    chosen.reserve(draft.launches.size());
+    for (const auto& [method, end] : draft.launches) chosen.push_back(method);
     return chosen;
   }
 
  private:
-  static std::vector<std::pair<Method, size_t>> write(PlanWriter& writer) {
-    std::vector<std::pair<Method, size_t>> launches;
-    for (const Launch launch : writer.job.schedule.launches()) {
-      const Method method = addSteps(launch, writer);
-      launches.emplace_back(method, writer.plan.steps.size());
-    }
-    return launches;
+  virtual const HostTarget& target() const = 0;
+};
+
+class SuppliedBackend : public CpuBackend {
+ public:
+  explicit SuppliedBackend(std::unique_ptr<KernelSupply> supply) : supply_(std::move(supply)) {}
+
+  std::unique_ptr<Executable> compile(const BackendJob& job) override {
+    Draft draft(job, target(), settlingFor(*supply_));
+    if (!lacksAny(*supply_, draft.writer)) return std::move(draft).link(*supply_);
+    const BackendJob plain = unlinked(job);
+    return Draft(plain, target(), settlingFor(*supply_), std::bind_front(addStepsWithin, std::cref(*supply_)))
+        .link(*supply_);
   }
 
+ private:
+  const HostTarget& target() const override { return supply_->target(); }
+
   std::unique_ptr<KernelSupply> supply_;
+};
+
+class CompilingBackend : public CpuBackend {
+ public:
+  explicit CompilingBackend(const HostCompiler& compiler) : supply_(compiler) {}
+
+  std::unique_ptr<Executable> compile(const BackendJob& job) override {
+    bool hasKin = false;
+    Draft tuned(job, target(), [&](const FusedKernel& kernel, const Choice& choice) {
+      hasKin |= standIns_.note(kernel.code, choice.tuning);
+    });
+    if (!hasKin || stepTimes != nullptr || !supply_.canCompile() || supply_.fetch(tuned.writer.kernels))
+      return std::move(tuned).link(supply_);
+    Draft standIn(job, target(), [&](const FusedKernel& kernel, Choice& choice) {
+      standIns_.replace(kernel, choice, supply_);
+    });
+    if (!supply_.fetch(standIn.writer.kernels)) return std::move(tuned).link(supply_);
+    return std::make_unique<ProvisionalExecutable>(
+        std::move(standIn).link(supply_), job, supply_.compileInBackground(tuned.writer.kernels), supply_);
+  }
+
+ private:
+  const HostTarget& target() const override { return supply_.target(); }
+
+  CompilingSupply supply_;
+  StandIns standIns_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> makeBackend(std::unique_ptr<KernelSupply> supply) {
-  return std::make_unique<CpuBackend>(std::move(supply));
+  return std::make_unique<SuppliedBackend>(std::move(supply));
+}
+
+std::unique_ptr<Backend> makeBackend(const HostCompiler& compiler) {
+  return std::make_unique<CompilingBackend>(compiler);
 }
 
 void fillForms(const PlanWriter& writer, KernelSupply& supply) {

@@ -38,8 +38,12 @@ struct StepList {
   int64_t scratchBytes = 0;  ///< For each thread.
 };
 
+struct Choice;
+
 class PlanWriter {
  public:
+  using Adapt = std::function<void(const FusedKernel&, Choice&)>;
+
   PlanWriter(const BackendJob& job, const HostTarget& target);
 
   /// The steps of one launch share their temporary and scratch memory with those of no other.
@@ -86,8 +90,8 @@ class PlanWriter {
   /// If set, it says where a built library keeps some constant bytes, as an offset from kWeightsBase. Every
   /// form must be filled by then.
   std::function<int64_t(const char* bytes, int64_t count)> keep;
-  /// If set: see KernelSupply::lacks.
-  std::function<bool(const Digest& key)> lacks;
+  /// If set, it sees each loop kernel's choice, and may put another in its place.
+  Adapt adapt;
 
  private:
   run::Place constant(const void* data, int64_t begin, int64_t end) const;

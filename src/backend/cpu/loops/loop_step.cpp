@@ -5,6 +5,7 @@
 
 #include "backend/cpu/loops/printer.h"
 #include "backend/cpu/loops/short_lines.h"
+#include "backend/cpu/loops/unfused.h"
 
 namespace frit::cpu {
 namespace {
@@ -69,6 +70,10 @@ class LoopDescriber {
     reserveMemory();
     loops.slots = writer.list(slots_);
     loops.firstFailure = writer.failures(kernel.failures);
+    if (choice.isUnfused) {
+      describeUnfused(kernel, loops, writer);
+      return;
+    }
     loops.kernel =
         writer.kernel(keyOf(kernel.code, tuning_), [code = kernel.code, tuning = tuning_, &job = writer.job] {
           return printKernel(code, tuning, job.origins);
@@ -225,8 +230,7 @@ class LoopDescriber {
 
 Choice chooseTuning(const FusedKernel& kernel, const PlanWriter& writer, int64_t wholeSize) {
   Choice choice = tune(kernel, writer.target, wholeSize);
-  if (writer.lacks && writer.lacks(keyOf(kernel.code, choice.tuning)))
-    choice.tuning = generalised(std::move(choice.tuning));
+  if (writer.adapt) writer.adapt(kernel, choice);
   return choice;
 }
 

@@ -6,7 +6,7 @@
 
 namespace frit::cpu {
 
-/// As `tune`, but it settles for a general kernel where the tuned one cannot be had.
+/// As `tune`, but the writer may adapt the choice.
 Choice chooseTuning(const FusedKernel& kernel, const PlanWriter& writer, int64_t wholeSize = 0);
 
 /// For a kernel that runs as part of another step.

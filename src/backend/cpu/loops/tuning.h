@@ -29,6 +29,8 @@ struct SlotTuning {
   bool followsStore = false;  ///< It is some slot's `nextStore`.
   bool sameInAllRows = false;
   bool prefetched = false;
+
+  bool operator==(const SlotTuning&) const = default;
 };
 
 struct Tuning {
@@ -43,6 +45,8 @@ struct Tuning {
   bool isLarge = false;   ///< Its operands come from main memory, so it prefetches and may stream.
   bool isNarrow = false;  ///< It is large, and one vector spans the axis of its lanes.
   std::vector<SlotTuning> slots;
+
+  bool operator==(const Tuning&) const = default;
 };
 
 /// Which axis plays which part; -1 for none. The other parallel axes are the planes.
@@ -55,6 +59,7 @@ struct AxisRoles {
 struct Choice {
   Tuning tuning;
   AxisRoles axes;
+  bool isUnfused = false;  ///< See unfused.h.
 };
 
 /// With a `wholeSize`, the kernel is one cached tile of so many elements, and so is neither split nor large.
