@@ -62,7 +62,7 @@ struct FusedKernel {
   bool inPlace = false;     ///< It writes elements that it reads, so no element may be computed twice.
   bool hasWindow = false;   ///< See asWindow.
   bool readsBytes = false;  ///< A factor of unsigned bytes is read as it is, and not by a prologue.
-  bool linked = false;      ///< It runs as one with the next kernel. See attention.h.
+  bool linked = false;      ///< It runs as one with the next kernel. See attention.h and expansion.h.
 
   // For `explain`.
   std::vector<int> origins;

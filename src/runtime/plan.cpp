@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/tensor.h"
 #include "contraction/attention.h"
+#include "contraction/expansion.h"
 #include "fuse/workspace.h"
 #include "lower/lower_graph.h"
 #include "runtime/arguments.h"
@@ -81,9 +82,11 @@ class Planner {
     for (int word = 0; plan_.stored && word < kRandomKeyWords; ++word)
       made.arguments[inputs_ + word].isScalar = true;
 
-    // On the CPU, attention runs without storing its scores, and results take the place of dead operands.
+    // On the CPU, an attention's scores and a mobile block's wide image exist a band at a time, and results
+    // take the place of dead operands.
     if (annotated_.fusing && annotated_.device.kind == Device::CPU) {
       linkAttention(made.schedule, results, annotated_.precision != Precision::Exact);
+      linkExpansions(made.schedule);
       shareWorkspace(made.schedule, true);
     }
 

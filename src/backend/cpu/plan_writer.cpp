@@ -11,6 +11,7 @@ PlanWriter::PlanWriter(const BackendJob& job, const HostTarget& target) : job(jo
 }
 
 void PlanWriter::startLaunch() {
+  banded.reset();
   scratchEnd_ = 0;
   temporaryEnd_ = job.schedule.workspaceBytes;
 }
@@ -33,6 +34,11 @@ int64_t PlanWriter::scratch(int64_t bytes) {
   return start;
 }
 
+run::BandBases::Room PlanWriter::roomForBases() {
+  const int64_t count = kFirstArgumentBase + std::ssize(job.arguments);
+  return {scratch(count * sizeof(char*)), count};
+}
+
 run::Place PlanWriter::temporary(int64_t bytes) {
   const int64_t start = std::exchange(temporaryEnd_, temporaryEnd_ + roundUp(bytes, kWorkspaceAlignment));
   plan.workspaceBytes = std::max(plan.workspaceBytes, temporaryEnd_);
@@ -53,6 +59,7 @@ run::Place PlanWriter::place(const Form& form, DType dtype) const {
     const run::Place start = constant(tensor->data(), span.begin, span.end);
     return {start.base, start.offset + offset};
   }
+  if (form.buffer == banded) return {kFirstBandBase, offset};
   if (memory.kind == Buffer::Kind::Workspace) return {kWorkspaceBase, memory.offset + offset};
   if (memory.kind == Buffer::Kind::Band) return {kFirstBandBase + memory.band, offset};
   return {kFirstArgumentBase + memory.argument, offset};

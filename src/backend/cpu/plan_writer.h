@@ -51,6 +51,7 @@ class PlanWriter {
   template <class Details>
   void addStep(run::Step::Kind kind, const Details& details, run::Span tasks, bool parallel) {
     plan.steps.push_back({kind, list(&details, 1).start, tasks, parallel ? 1 : 0});
+    hasTeam |= parallel && !isDeriving_;
   }
 
   template <class T>
@@ -70,6 +71,7 @@ class PlanWriter {
   int64_t failures(const std::vector<Failure>& checks);
   /// Reserves memory of each thread, and returns its offset.
   int64_t scratch(int64_t bytes);
+  run::BandBases::Room roomForBases();
   /// Reserves memory that the threads share.
   run::Place temporary(int64_t bytes);
   /// Where a form starts. For an index, the offset is its value.
@@ -80,6 +82,10 @@ class PlanWriter {
                     const std::function<void(run::Place)>& fill);
 
   const Buffer& buffer(const Form& form) const { return job.schedule.buffers[form.buffer]; }
+  /// Whether only a few rows of its buffer exist at a time, in a thread's scratch memory.
+  bool isBand(const Form& form) const {
+    return form.buffer == banded || buffer(form).kind == Buffer::Kind::Band;
+  }
   int lanes(DType dtype) const { return target.vectorBytes / static_cast<int>(elementSize(dtype)); }
 
   const BackendJob& job;
@@ -87,6 +93,8 @@ class PlanWriter {
   StepList plan;
   std::vector<KernelRequest> kernels;
   std::vector<Derivation> derivations;
+  bool hasTeam = false;       ///< Some step so far is parallel.
+  std::optional<int> banded;  ///< A temporary that this launch treats as its first band.
   /// If set, it says where a built library keeps some constant bytes, as an offset from kWeightsBase. Every
   /// form must be filled by then.
   std::function<int64_t(const char* bytes, int64_t count)> keep;

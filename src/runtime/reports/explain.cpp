@@ -91,7 +91,8 @@ std::string loopText(Launch launch) {
   const FusedKernel& kernel = launch.back();
   const auto middle = kernel.extents.begin() + static_cast<ptrdiff_t>(kernel.parallelAxes);
   const std::string parallel = str(Shape(kernel.extents.begin(), middle));
-  if (launch.size() > 1) return fmt::format("attention over {} keys for each of {}", *middle, parallel);
+  if (launch.size() == 2) return loopText(launch.first(1)) + ", then " + loopText(launch.last(1));
+  if (launch.size() == 3) return fmt::format("attention over {} keys for each of {}", *middle, parallel);
   if (middle == kernel.extents.end()) return "map over " + parallel;
   const char* kind = kernel.kind == FusedKernel::Kind::Plain    ? "reduction"
                      : kernel.kind == FusedKernel::Kind::Serial ? "ordered loop"

@@ -102,7 +102,7 @@ struct Attention {
   i64 keys = 1, bandRows = 1;
   i64 bandAt[2] = {}, rowBytes[2] = {};  ///< Of the scores and of their weights.
   i64 panelsAt[2] = {};                  ///< Of the keys and of the values.
-  i64 basesAt = 0, baseCount = 0;
+  BandBases::Room bases;
   bool isSoftmax =
       false;          ///< Then weights below the normal range, which any mask of -100 makes, may be zero.
   List<char> masked;  ///< A run of masked scores. Empty if none may be skipped.
@@ -113,17 +113,11 @@ struct Attention {
   }
 
   void run(Context& c, Span tasks) const {
-    char* const* const callBases = c.bases;
-    char** const bases = reinterpret_cast<char**>(c.scratch + basesAt);
-    for (i64 base = 0; base < baseCount; ++base) bases[base] = callBases[base];
-    c.bases = bases;
+    const BandBases own(c, bases);
     BandProduct first(c, scores, panelsAt[0]), second(c, values, panelsAt[1]);
     for (i64 task = tasks.begin; c.takes(task, tasks); ++task) {
       const Span band = bandOf(task), coming = task + 1 < tasks.end ? bandOf(task + 1) : Span{};
-      // The kernels address the whole matrices, so those start as far before the band as it lies in them.
-      for (int k = 0; k < 2; ++k)
-        bases[kFirstBandBase + k] =
-            reinterpret_cast<char*>(reinterpret_cast<i64>(c.scratch) + bandAt[k] - band.begin * rowBytes[k]);
+      for (int k = 0; k < 2; ++k) own.place(k, bandAt[k], band.begin * rowBytes[k]);
       // A weight of 0 would still turn a value that is not finite into NaN.
       i64 seen = masked.count == 0 ? keys : findSeenKeys(c, band, first);
       if (seen < keys && !second.isFinite(band)) seen = keys;
@@ -136,7 +130,6 @@ struct Attention {
       }
       second.run(band, {0, values.columns}, used, coming);
     }
-    c.bases = callBases;
   }
 
   /// Returns a key from which on all of the band's scores are masked, and stores those scores. It finds them

@@ -3,6 +3,33 @@
 
 namespace frit::run {
 
+/// A product that computes the image, one band of its rows at a time. A row is a pixel.
+struct Expansion {
+  List<Product> product;  ///< Empty if the image is in memory.
+  BandBases::Room bases;
+  i64 bandAt = 0, rowBytes = 0;
+
+  /// Replaces the rows that the band holds. Those that it has already are not computed again.
+  void advance(Context& c, const BandBases& own, Span held, Span wanted) const {
+    const Gemm& gemm = c.at(product)->gemm;
+    const i64 kept = held.begin <= wanted.begin ? most(least(held.end, wanted.end) - wanted.begin, 0) : 0;
+    char* const band = c.scratch + bandAt;
+    if (kept > 0) __builtin_memmove(band, band + (wanted.begin - held.begin) * rowBytes, kept * rowBytes);
+    own.place(0, bandAt, wanted.begin * rowBytes);
+    for (i64 top = wanted.begin + kept; top < wanted.end; top += gemm.tileRows) {
+      for (i64 left = 0; left < gemm.columns; left += gemm.tileColumns) {
+        FetchList none;
+        gemm.computeTile(c,
+                         {.rows = wanted.piece(top, gemm.tileRows),
+                          .columns = Span{0, gemm.columns}.piece(left, gemm.tileColumns),
+                          .panels = c.at(c.at(product)->panels),
+                          .continues = left > 0},
+                         none);
+      }
+    }
+  }
+};
+
 /// A task is a tile: some lines, columns and channels of one image.
 struct Depthwise {
   /// Tap t of result r reads pixel r * stride + t * dilation.
@@ -24,8 +51,22 @@ struct Depthwise {
   i64 channels = 1, group = 1;  ///< A tile has a group of channels, which is whole vectors.
   i64 weightStride = 0, weightsAt = 0, sumsAt = 0;
   i64 sumLines = 1;  ///< How many lines go to the epilogue at a time.
+  Expansion expansion;
+
+  /// The rows of the expansion that some lines of results read.
+  Span rowsOf(const Context& c, i64 number, Span lines) const {
+    const Span pixels = down.pixelsOf(lines);
+    const Span ys{most(pixels.begin, image.lines.begin), least(pixels.end, image.lines.end)};
+    if (ys.size() <= 0) return {};
+    const Matrix& matrix = image.matrix;
+    const i64 first = matrix.place.offset / matrix.elementBytes + matrix.batch.offsetOf(c, number) +
+                      (ys.begin - image.lines.begin) * image.lineStride;
+    return {first / channels, (first + (ys.size() - 1) * image.lineStride) / channels + image.columns.size()};
+  }
 
   void run(Context& c, Span tasks) const {
+    const BandBases own(c, expansion.bases);
+    Span held;
     for (i64 task = tasks.begin; c.takes(task, tasks); ++task) {
       i64 rest = task;
       const auto take = [&](i64 extent, i64 length) {
@@ -35,6 +76,9 @@ struct Depthwise {
       };
       const Span part = take(channels, group), columns = take(across.results, across.tile);
       const Span lines = take(down.results, down.tile);
+      const Span wanted = expansion.product.count > 0 ? rowsOf(c, rest, lines) : held;
+      if (wanted.begin != held.begin || wanted.end != held.end) expansion.advance(c, own, held, wanted);
+      held = wanted;
       runTile(c, rest, lines, columns, part);
     }
   }

@@ -111,6 +111,34 @@ struct Context {
   }
 };
 
+/// While it lives, a thread has base addresses of its own, so that those of bands can point into its scratch
+/// memory.
+class BandBases {
+ public:
+  struct Room {
+    i64 at = 0, count = 0;
+  };
+
+  BandBases(Context& c, Room room)
+      : c_(c), shared_(c.bases), own_(reinterpret_cast<char**>(c.scratch + room.at)) {
+    for (i64 base = 0; base < room.count; ++base) own_[base] = shared_[base];
+    if (room.count > 0) c.bases = own_;
+  }
+  BandBases(const BandBases&) = delete;
+  ~BandBases() { c_.bases = shared_; }
+
+  /// Kernels address the whole tensor, so that starts as far before the band as the band lies in it.
+  void place(int band, i64 at, i64 bytesBefore) const {
+    own_[kFirstBandBase + band] =
+        reinterpret_cast<char*>(reinterpret_cast<i64>(c_.scratch) + at - bytesBefore);
+  }
+
+ private:
+  Context& c_;
+  char* const* shared_;
+  char** own_;
+};
+
 /// One index that counts through several axes, and what some affine forms add up to along it.
 struct Digits {
   static constexpr int kMaxAxes = 64;  ///< Each has an extent of 2 or more.

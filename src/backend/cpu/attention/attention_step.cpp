@@ -52,9 +52,7 @@ run::Gemm describeSide(const Product& product, const run::Core& core, int side, 
 Method addAttentionStep(std::span<const FusedKernel, 3> kernels, PlanWriter& writer) {
   const FusedKernel& rows = kernels[1];
   const Attention attention = asAttention(kernels[0], rows, kernels[2]).value();
-  run::Attention step{.queries = attention.queries(),
-                      .keys = rows.extents.back(),
-                      .baseCount = kFirstArgumentBase + std::ssize(writer.job.arguments)};
+  run::Attention step{.queries = attention.queries(), .keys = rows.extents.back()};
   const auto coreOf = [&](const Product& product) {
     const std::optional<run::Core> narrow = chooseNarrowCore(product, step.queries, writer);
     if (narrow && narrow->narrow.encoding == Encoding::Pairs) return *narrow;
@@ -79,7 +77,7 @@ Method addAttentionStep(std::span<const FusedKernel, 3> kernels, PlanWriter& wri
     const bool overwrites = band == 1 && step.isSoftmax && step.rowBytes[0] == step.rowBytes[1];
     step.bandAt[band] = overwrites ? step.bandAt[0] : writer.scratch(step.bandRows * step.rowBytes[band]);
   }
-  step.basesAt = writer.scratch(step.baseCount * sizeof(char*));
+  step.bases = writer.roomForBases();
 
   // With few queries, showing that the hidden values are finite takes as long as multiplying them.
   if (step.queries >= run::kManyQueries && step.keys >= kMinProbedRow && !step.values.dots &&

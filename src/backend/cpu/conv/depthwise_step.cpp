@@ -23,6 +23,9 @@ constexpr int64_t kCopiedResults = 1024;
 constexpr int64_t kCopiedLines = 16;
 /// An image of at most so many results is small.
 constexpr int64_t kSmallImage = 100;
+/// Where two threads' bands meet, both compute the lines that they share. Each must have so many times as
+/// many.
+constexpr int64_t kMinLinesPerShared = 6;
 /// The core is unrolled for a strip of at most so many taps.
 constexpr int64_t kMaxStrip = 32;
 /// Each of its products takes about as long as so many of a GEMM's.
@@ -75,7 +78,19 @@ bool hasNarrowGroups(const Convolution& convolution, const PlanWriter& writer) {
          convolution.across.taps * members <= 2 * kMaxStrip && isConstant(filter, writer.job.schedule);
 }
 
-void addDepthwiseStep(Convolution convolution, PlanWriter& writer) {
+int64_t resultLinesInBand(const Convolution& convolution) {
+  const Side& down = convolution.down;
+  const int64_t shared = std::max<int64_t>((down.taps - 1) * down.dilation + 1 - down.stride, 0);
+  const int64_t lineBytes = down.step * elementSize(convolution.product.dtype);
+  const int64_t lines = convolution.product.count(convolution.images) * down.results;
+  if (lineBytes <= 0 || down.stride <= 0 || lines * down.stride < kMinLinesPerShared * shared * threadCount())
+    return 0;
+  if ((down.stride + shared) * lineBytes > keptBytes()) return 0;
+  return std::max<int64_t>((keptBytes() / 2 / lineBytes - shared) / down.stride, 1);
+}
+
+void addDepthwiseStep(Convolution convolution, PlanWriter& writer, run::List<run::Product> expansion) {
+  const int64_t bandLines = expansion.count > 0 ? resultLinesInBand(convolution) : 0;
   const int member = convolution.isDepthwise ? -1 : convolution.channels[0];
   AxisList filters = convolution.channels;
   if (member >= 0) {
@@ -104,6 +119,12 @@ void addDepthwiseStep(Convolution convolution, PlanWriter& writer) {
                 bytes = elementSize(product.dtype);
   chooseTiles(step, images, inPlace, lanes, bytes, parallel ? threadCount() : 1);
   const auto &down = step.down, &across = step.across;
+  if (bandLines > 0) {
+    step.down.tile = evenPiece(down.results, std::min(down.tile, bandLines), 1);
+    step.sumLines = std::min(step.sumLines, down.tile);
+    const int64_t bandBytes = down.pixelsOf({0, down.tile}).size() * convolution.down.step * bytes;
+    step.expansion = {expansion, writer.roomForBases(), writer.scratch(bandBytes), step.channels * bytes};
+  }
   step.image = describeImage(convolution, inPlace,
                              down.pixelsOf({0, down.tile}).size() * across.pixelsOf({0, across.tile}).size(),
                              step.group, writer);

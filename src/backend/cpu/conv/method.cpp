@@ -60,7 +60,41 @@ const char* whyDepthwise(const Convolution& convolution, bool canWriteOut, const
              : nullptr;
 }
 
+/// Whether a GEMM with ready panels stores the product as the convolution's image, with a row for each pixel.
+bool fillsImage(Product product, const Convolution& convolution, const PlanWriter& writer) {
+  orient(product, writer);
+  const auto& [left, right] = product.factors;
+  const Form& stored = product.epilogue.forms[product.epilogue.code.back().slot];
+  const int64_t rows = product.count(left.axes), channels = convolution.product.count(convolution.channels);
+  const Runs down(product, stored, left.axes), across(product, stored, right.axes);
+  const Side& line = convolution.across;
+  const Form& image = convolution.image().form;
+  const auto startsPixel = [&](int64_t offset) { return offset % channels == 0; };
+  return product.batch.empty() && isPackedOnce(product, writer.job.schedule) &&
+         !prefersDots(product, writer) && stored.offset == 0 && across.step == 1 &&
+         across.length == channels && down.step == channels && down.length == rows &&
+         rows * channels * elementSize(product.dtype) == writer.buffer(stored).bytes() &&
+         line.step == channels && convolution.down.step >= (line.end - line.begin) * channels &&
+         startsPixel(image.offset) && startsPixel(convolution.down.step) &&
+         std::ranges::all_of(convolution.images, [&](int axis) { return startsPixel(image.strides[axis]); });
+}
+
 }  // namespace
+
+std::optional<Method> addExpansionStep(std::span<const FusedKernel, 2> kernels, PlanWriter& writer) {
+  const std::optional<Product> first = asProduct(kernels[0]);
+  const Convolution second = asConvolution(asContraction(kernels[1]).value()).value();
+  if (!first || needsFloats(kernels[0], *first, writer) || !hasChannelsInPlace(second, writer) ||
+      resultLinesInBand(second) == 0 || !fillsImage(*first, second, writer))
+    return {};
+  if (const auto dense = asConvolution(*first); dense && suitsWinograd(*dense, writer)) return {};
+  writer.banded = second.image().form.buffer;
+  addGemmStep(*first, writer).value();
+  const run::List<run::Product> product{writer.plan.steps.back().details, 1};
+  writer.plan.steps.pop_back();
+  addDepthwiseStep(second, writer, product);
+  return Method{"gemm, depthwise", "the image between them stays in the cache", "cpu::expansion"};
+}
 
 bool needsFloats(const FusedKernel& kernel, const Product& product, const PlanWriter& writer) {
   if (canWriteOutTaps(kernel)) return true;

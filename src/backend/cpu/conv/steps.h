@@ -9,8 +9,11 @@ namespace frit::cpu {
 /// For tiles with that many results a side: 2 or 4.
 void addWinogradSteps(const Convolution& convolution, int64_t side, PlanWriter& writer);
 int64_t countTiles(const Convolution& convolution, int64_t side);
-/// For a convolution that is depthwise, or `hasNarrowGroups`.
-void addDepthwiseStep(Convolution convolution, PlanWriter& writer);
+/// For a convolution that is depthwise, or `hasNarrowGroups`. With an `expansion`, that product makes its
+/// image.
+void addDepthwiseStep(Convolution convolution, PlanWriter& writer, run::List<run::Product> expansion = {});
+/// For how many lines of results an expansion should make pixels at a time. 0 if that does not pay.
+int64_t resultLinesInBand(const Convolution& convolution);
 /// Whether it has constant filters in groups that lie side by side in a vector, and keep their size.
 bool hasNarrowGroups(const Convolution& convolution, const PlanWriter& writer);
 

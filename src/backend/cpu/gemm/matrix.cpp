@@ -106,7 +106,7 @@ run::Matrix describeMatrix(const Product& product, const Factor& factor, Packs p
                      .depth = describeIndex(product, forms, product.depth, writer),
                      .guards = writer.list(fields),
                      .outside = outside,
-                     .isLarge = buffer.kind != Buffer::Kind::Band && buffer.bytes() >= kMinFetchedBytes};
+                     .isLarge = !writer.isBand(factor.form) && buffer.bytes() >= kMinFetchedBytes};
   if (packs == Packs::Nothing) return matrix;
   if (factor.prologue) {
     TileLayout layout{product.batch, factor.axes,      product.depth,

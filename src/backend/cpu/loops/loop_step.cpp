@@ -31,6 +31,8 @@ constexpr int64_t kStreamedSteps = 8;
 constexpr int64_t kMinStreamedElements = 1 << 17;
 /// Vector instructions that take about as long as waking the other threads several times over.
 constexpr int64_t kMinParallelWork = 16384;
+/// Where they are awake anyway, far fewer repay a barrier, and each thread keeps its rows in its own cache.
+constexpr int64_t kMinSharedWork = 2048;
 /// Outputs this large would not be in the cache for their reader anyway.
 constexpr int64_t kMinStreamedBytes = 8 << 20;
 /// What memory delivers to one core while a request is under way.
@@ -245,7 +247,8 @@ void addLoopSteps(const FusedKernel& kernel, PlanWriter& writer) {
   const LoopDescriber described(kernel, choice, writer);
   const Params& params = described.loops.params;
   const Passes& passes = described.passes;
-  const bool parallel = numel(kernel.extents) / choice.tuning.lanes * costOf(kernel.code) >= kMinParallelWork;
+  const bool parallel = numel(kernel.extents) / choice.tuning.lanes * costOf(kernel.code) >=
+                        (writer.hasTeam ? kMinSharedWork : kMinParallelWork);
   const int64_t tiles = params.planes.count * params.tilesDown * params.tilesAcross,
                 tasks = tiles * params.chunks;
   const int64_t phases = choice.tuning.splits ? passes.reducingPasses : 0;

@@ -35,7 +35,7 @@ run::TileKernel describeTileKernel(const FusedKernel& kernel, TileLayout layout,
     if (!access.isAccess()) continue;
     const Form& form = kernel.forms[access.slot];
     bytes[access.slot] = elementSize(access.dtype);
-    if (form.buffer >= 0 && writer.buffer(form).kind != Buffer::Kind::Band && form.strides[column] == 1 &&
+    if (form.buffer >= 0 && !writer.isBand(form) && form.strides[column] == 1 &&
         strideAlong(form, row) != 0 && kernel.footprint(form) * bytes[access.slot] >= kMinFetchedBytes) {
       const auto sharesMemory = [&](const run::TileKernel::Fetched& other) {
         const Buffer &a = writer.buffer(form), &b = writer.buffer(kernel.forms[other.slot]);

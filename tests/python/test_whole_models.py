@@ -1,0 +1,96 @@
+"""What only large layers meet: bands between kernels, results in their operands' place, and shared tiles."""
+
+import frit
+import pytest
+import torch
+import torch.nn.functional as F
+
+
+def small_integers(*shape):
+    return torch.randint(-2, 3, shape).float()
+
+
+def compiled(function, x, folder, precision="exact"):
+    frit.export(function, [x], folder, dynamic_shapes=False)
+    return frit.get_or_compile(frit.Graph.load(folder), [x], precision=precision)
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    torch.manual_seed(0)
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("precision", ["exact", "bf16"])
+@pytest.mark.parametrize(
+    ("batch", "channels", "taps", "stride", "padding", "dilation"),
+    [
+        (1, 72, 3, 1, 1, 1),
+        (3, 50, 3, 2, 0, 1),
+        (1, 300, 5, 2, 7, 1),
+        (2, 64, 3, 1, 2, 2),
+        (1, 96, 4, 3, 0, 1),
+    ],
+)
+def test_a_product_feeds_a_depthwise_convolution_in_bands(
+    batch, channels, taps, stride, padding, dilation, precision, tmp_path
+):
+    x, stem = small_integers(batch, 4, 83, 45), small_integers(32, 4, 1, 1)
+    expand, project = small_integers(channels, 32, 1, 1), small_integers(16, channels, 1, 1)
+    window = small_integers(channels, 1, taps, taps)
+
+    def block(x):
+        wide = F.relu6(F.conv2d(F.conv2d(x, stem), expand))
+        return F.conv2d(F.relu6(F.conv2d(wide, window, None, stride, padding, dilation, channels)), project)
+
+    fusion = compiled(block, x, tmp_path, precision)
+    assert torch.equal(fusion.run([x])[0], block(x))
+    assert "gemm, depthwise" in fusion.explain()
+
+
+def test_a_band_is_not_used_for_an_image_that_is_read_again(tmp_path):
+    x, expand, window = (
+        small_integers(1, 16, 70, 70),
+        small_integers(64, 16, 1, 1),
+        small_integers(64, 1, 3, 3),
+    )
+
+    def block(x):
+        wide = F.conv2d(x, expand).relu()
+        return F.conv2d(F.conv2d(wide, window, padding=1, groups=64) + wide, expand.transpose(0, 1))
+
+    assert torch.equal(compiled(block, x, tmp_path).run([x])[0], block(x))
+
+
+@pytest.mark.parametrize(
+    "shortcut", [lambda x: x, lambda x: x.flip(0), lambda x: x.T, lambda x: x + x.roll(1, 1)]
+)
+def test_a_result_overwrites_only_the_elements_that_it_has_read(shortcut, tmp_path):
+    x, weight = small_integers(200, 200), small_integers(200, 200)
+
+    def blocks(x):
+        for _ in range(3):
+            x = ((x @ weight).clamp(-2, 2) @ weight + shortcut(x)).clamp(-9, 9)
+        return x @ weight
+
+    assert torch.equal(compiled(blocks, x, tmp_path).run([x])[0], blocks(x))
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_each_tile_runs_once_while_threads_take_them_from_each_other(threads, tmp_path):
+    """The sums go where their residual was, so a tile that ran twice would show."""
+    torch.set_num_threads(threads)
+    x, weight = small_integers(1500, 128), small_integers(128, 128)
+
+    def blocks(x):
+        x = x @ weight
+        for _ in range(4):
+            x = x + (x.clamp(-2, 2) @ weight).clamp(-2, 2) @ weight
+        return x.clamp(-999, 999) @ weight
+
+    fusion, expected = compiled(blocks, x, tmp_path), blocks(x)
+    for _ in range(50):
+        assert torch.equal(fusion.run([x])[0], expected)
