@@ -92,6 +92,9 @@ template <class To, class V>
 FRIT_INLINE To convert(V x) {
   if constexpr (kLanes<V> < kLanes<To>) {
     return splat<To>(convert<Lane<To>>(x));
+  } else if constexpr (Isa::kHasToInteger && kIsFloat<V> && !kIsFloat<To> && sizeof(Lane<V>) == 4 &&
+                       sizeof(To) == sizeof(V) && sizeof(V) >= 16) {
+    return To(Isa::toInteger(x));
   } else if constexpr (kIsFloat<V> && !kIsFloat<To>) {
     constexpr Lane<V> limit = sizeof(Lane<To>) == 4 ? 0x1p31f : 0x1p63f;
     return convertInRange<To>(select((x > -limit) & (x < limit), x, splat<V>(-limit)));

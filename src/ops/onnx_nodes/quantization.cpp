@@ -45,7 +45,8 @@ Array quantize(const Array& x, const Array& scale, const MaybeArray& zero, int64
     const auto real = [&](const Array& factor) { return cast(factorAt(factor, x, axis, block, at), wide); };
     const Expr steps = apply(Op::Round, cast(x.load(at), wide) / real(scale));
     const Expr value = zero ? steps + real(zero) : steps;
-    return cast(select(value > limits[0], select(value < limits[1], value, limits[1]), limits[0]), dtype);
+    const Expr raised = select(value > limits[0], value, limits[0]);  // NaN too
+    return cast(select(raised < limits[1], raised, limits[1]), dtype);
   });
 }
 

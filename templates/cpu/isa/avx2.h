@@ -98,6 +98,14 @@ struct Avx2 : Sse2 {
   template <class V> FRIT_INLINE static void keepInRegister(V& x) { asm("" : "+v"(x)); }
   // clang-format on
 
+  static constexpr bool kHasToInteger = true;
+  template <class V>
+  FRIT_INLINE static Signed<V> toInteger(V x) {
+    Signed<V> whole;
+    asm("vcvttps2dq %1, %0" : "=v"(whole) : "v"(x));
+    return whole;
+  }
+
   static constexpr bool kHasTiedFma = true;
   template <class V>
   FRIT_INLINE static V tiedFma(V a, V b, V sum) {

@@ -41,6 +41,9 @@ struct Portable {
   /// The sum stays in its register, and these stay in order. Left to itself, g++ spills a register tile.
   static constexpr bool kHasTiedFma = false;
   template <class V> static V tiedFma(V a, V b, V sum);
+  /// Truncates float32s, and gives the least integer for those that do not fit.
+  static constexpr bool kHasToInteger = false;
+  template <class V> static Signed<V> toInteger(V x);
   template <class V> static V sqrt(V x);
   template <int Mode, class V> static V round(V x);
 
