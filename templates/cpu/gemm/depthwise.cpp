@@ -12,6 +12,8 @@ constexpr int kRun = ${run}, kStrip = ${strip}, kStride = ${stride}, kPixels = (
 constexpr int kMembers = ${members};
 using V = vec<T, W>;
 
+alignas(64) T padding[W];
+
 template <int Member, int... I>
 FRIT_INLINE V spreadMember(V x, Sequence<int, I...>) {
   return __builtin_shufflevector(x, x, (I / kMembers * kMembers + Member)...);
@@ -25,7 +27,9 @@ FRIT_INLINE void addStrip(V (&run)[kRun], const T* pixels, i64 pixelStride, i64 
   if constexpr (Member > 0) asm volatile("" : "+r"(next));  // Keeping all pixels for the next member would spill them.
 #pragma GCC unroll 128
   for (int x = 0; x < kPixels; ++x, next += pixelStride) {
-    const V pixel = spreadMember<Member>(!AtEdge || u64(x - left) < width ? load<V>(next) : V{}, Indices<W>{});
+    const bool isPixel = !AtEdge || u64(x - left) < width;
+    const V pixel = kMembers == W ? splat<V>((isPixel ? next : padding)[Member])
+                                  : spreadMember<Member>(isPixel ? load<V>(next) : V{}, Indices<W>{});
 #pragma GCC unroll 8
     for (int i = 0; i < kRun; ++i) {
       const int tap = x - i * kStride;
