@@ -149,6 +149,13 @@ FRIT_INLINE V loadMasked(const E* p, M mask) {
   }
 }
 
+/// The same from a tensor that is not in the cache. Some processors prefetch nothing for masked loads.
+template <class V, class E, class M>
+FRIT_INLINE V loadMaskedAhead(const E* p, M mask) {
+  __builtin_prefetch((const char*)p + 2048);
+  return loadMasked<V>(p, mask);
+}
+
 /// The first `count` lanes, of which there is at least one. The others are 0.
 template <class V, class E>
 FRIT_INLINE V load(const E* p, i64 count) {

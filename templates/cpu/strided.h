@@ -181,9 +181,10 @@ FRIT_INLINE V loadReversedWhere(const E* p, M mask) {
   }
 }
 
-/// Stores vector number Piece of the interleaving of Count values, and those after it.
-template <int Count, int Piece, class E, class V, int... I>
-FRIT_INLINE void storePieces(E* p, const V (&x)[Count], Sequence<int, I...> lanes) {
+/// Stores vector number Piece of the interleaving of Count values, and those after it. If Partial, only so
+/// many `elements` exist.
+template <int Count, int Piece, bool Partial = false, class E, class V, int... I>
+FRIT_INLINE void storePieces(E* p, const V (&x)[Count], Sequence<int, I...> lanes, i64 elements = 0) {
   constexpr int width = kLanes<V>, first = Piece * width;
   V piece = __builtin_shufflevector(x[0], x[1], ((first + I) % Count % 2 * width + (first + I) / Count)...);
   if constexpr (Count > 2) {
@@ -191,8 +192,10 @@ FRIT_INLINE void storePieces(E* p, const V (&x)[Count], Sequence<int, I...> lane
                                      ((first + I) % Count % 2 * width + (first + I) / Count)...);
     piece = __builtin_shufflevector(piece, rest, ((first + I) % Count / 2 * width + I)...);
   }
+  if (Partial && elements < first + width)
+    return elements > first ? store(p + first, piece, elements - first) : void();
   store(p + first, piece);
-  if constexpr (Piece + 1 < Count) storePieces<Count, Piece + 1>(p, x, lanes);
+  if constexpr (Piece + 1 < Count) storePieces<Count, Piece + 1, Partial>(p, x, lanes, elements);
 }
 
 /// With S values, from 2 to 4, lane k of value j goes to p[k * S + j].
@@ -211,6 +214,13 @@ FRIT_INLINE void storeInterleaved(E* p, V x, More... more) {
     const V values[] = {x, more...};
     storePieces<1 + sizeof...(More), 0>(p, values, Indices<kLanes<V>>{});
   }
+}
+
+/// The same for the first `count` lanes.
+template <class E, class V, class... More>
+FRIT_INLINE void storeInterleavedPart(i64 count, E* p, V x, More... more) {
+  const V values[] = {x, more...};
+  storePieces<1 + sizeof...(More), 0, true>(p, values, Indices<kLanes<V>>{}, count * (1 + sizeof...(More)));
 }
 
 /// Interleaves the low (Half = 0) or high halves of each 16 bytes of a and b: one cheap instruction.

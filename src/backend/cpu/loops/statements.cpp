@@ -120,7 +120,9 @@ std::string StatementPrinter::load(ValueNumber value, int copy, Part part) const
   }
   if (guard < 0) return whole;
   if (!isVector(guard)) return fmt::format("{} ? {} : {}{{}}", name(guard), whole, held);
-  if (consecutive) return fmt::format("loadMasked<{}>({}, {})", held, at, wanted);
+  const bool looksAhead = tuning_.isLarge && slot.lanes == Lanes::Unit;
+  if (consecutive)
+    return fmt::format("loadMasked{}<{}>({}, {})", looksAhead ? "Ahead" : "", held, at, wanted);
   if (tuning_.slots[instruction.slot].lanes == Lanes::Every && tuning_.slots[instruction.slot].stride == -1)
     return fmt::format("loadReversedWhere<{}>({}, vbool({}))", held, at, wanted);
   const std::string some = isEveryOther
@@ -146,7 +148,7 @@ std::string StatementPrinter::store(const Instruction& instruction, int copy, Pa
       return fmt::format("storeOrStream({}, {}, streams);\n", at, values);
     return fmt::format("store({}, {}{});\n", at, values, part == Part::Tail ? ", n" : "");
   }
-  if (part == Part::Tail || (slot.nextStore < 0 && !slot.followsStore)) {
+  if (slot.nextStore < 0 && !slot.followsStore) {
     return fmt::format("storeStrided({}, s{}, {}, {});\n", at, instruction.slot, values,
                        part == Part::Tail ? "n" : "W");
   }
@@ -156,7 +158,7 @@ std::string StatementPrinter::store(const Instruction& instruction, int copy, Pa
         code_, [&](const Instruction& other) { return other.op == Op::Store && other.slot == next; });
     values += ", " + name(follower->operands[2], copy, true);
   }
-  return fmt::format("storeInterleaved({}, {});\n", at, values);
+  return fmt::format("storeInterleaved{}{}, {});\n", part == Part::Tail ? "Part(n, " : "(", at, values);
 }
 
 std::string StatementPrinter::check(ValueNumber value, int copy, Part part) {
