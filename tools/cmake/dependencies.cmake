@@ -28,13 +28,9 @@ frit_find_header(FRIT_XXHASH_DIR xxhash.h pyarrow/include/arrow/vendored/xxhash)
 frit_find_header(FRIT_JSON_DIR nlohmann/json.hpp pgm_build_deps/nlohmann_json/include)
 frit_find_header(FRIT_CLI11_DIR CLI/CLI.hpp pgm_build_deps/cli11/include)
 frit_find_header(FRIT_ZLIB_DIR zlib.h cmeel.prefix/include)
-list(TRANSFORM python_path APPEND /cmeel.prefix OUTPUT_VARIABLE packaged)
-if(NOT EXISTS ${FRIT_ZLIB})
-  unset(FRIT_ZLIB CACHE)
-endif()
-find_library(FRIT_ZLIB NAMES libz.a z PATHS ${packaged} PATH_SUFFIXES lib lib64 DOC "zlib, for .npz files")
-if(NOT FRIT_ZLIB)  # only the command needs it, so a cross build of the library does without
-  set(FRIT_ZLIB z)
+find_library(FRIT_ZLIB NAMES libz.a z DOC "zlib, for .npz files")
+if(NOT FRIT_ZLIB)  # a system without zlib's headers still has the library. Only the command needs it
+  set(FRIT_ZLIB -l:libz.so.1)
 endif()
 
 # A wheel cannot count on a libfmt, so it uses fmt as headers alone.
