@@ -73,10 +73,10 @@ TWO_MODELS = r"""
 #include <stdio.h>
 #include "net.h"
 #include "other.h"
-static float x[4 * 64], sums[2];
+static float x[2048 * 64], sums[2];
 static int64_t ids[4];
 #define USE(name, k) static void* use_##name(void* path) {                   \
-    const frit_array in[] = {{x, 2, {4, 64}}, {ids, 1, {4}}};                \
+    const frit_array in[] = {{x, 2, {2048, 64}}, {ids, 1, {4}}};             \
     frit_array out = {0};                                                    \
     name##_model* model = name##_open(path, 4);                              \
     for (int n = 0; n < 20; ++n)                                             \
@@ -280,13 +280,19 @@ def test_the_single_source_builds_alone(fixed, tmp_path, compiler):
     check(Built(tmp_path))
 
 
-@pytest.mark.parametrize(
-    "sanitizer", ["", "thread", pytest.param("address,undefined", marks=pytest.mark.models)]
-)
-def test_two_models_in_one_c_program_with_no_environment(fixed, ranged, tmp_path, sanitizer):
-    flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"] if sanitizer else []
-    if sanitizer:
-        fixed = build(tmp_path, FRIT_CXXFLAGS=" ".join(["-O1", *flags]))
+@pytest.mark.parametrize("sanitizer", ["thread", pytest.param("address,undefined", marks=pytest.mark.models)])
+def test_two_models_on_four_threads_each_in_a_c_program_with_no_environment(tmp_path, sanitizer):
+    flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    checked = {"FRIT_CXXFLAGS": " ".join(["-O1", *flags])}
+    fixed = build(tmp_path / "fixed", "--shape", "x=2048,64", **checked)
+    # The planner's archive holds the barriers of this form, and ThreadSanitizer cannot see into it.
+    ranged = build(
+        tmp_path / "ranged",
+        "--shape",
+        "x=2047..2048,64",
+        name="other",
+        **({} if sanitizer == "thread" else checked),
+    )
     (tmp_path / "two.c").write_text(TWO_MODELS)
     command = ["gcc", "-std=c99", "-pedantic", "-Wall", "-Werror", "-pthread", *flags, "two.c"]
     for folder, name in [(fixed, "net"), (ranged, "other")]:
