@@ -14,7 +14,7 @@ from .engine import THREADS
 # Appends tokens to a text of which it keeps so many, and returns the logits of the last.
 Feed = Callable[[np.ndarray, int], np.ndarray]
 
-PROMPT, DECODED, CAPACITY = 256, 128, 512
+PROMPT, DECODED, CAPACITY = 256, 64, 512
 CACHE_STEP = 128  # as in generate.cpp
 
 

@@ -29,7 +29,7 @@ from .report import number, table
 
 PEERS = {"int8": "Q8_0", "int4": "Q4_0"}
 BITS = {"int8": 8, "int4": 4.5}
-ROUNDS = 5
+ROUNDS = 4
 WINDOW, WINDOWS = 512, 8
 
 
