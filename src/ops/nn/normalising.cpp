@@ -135,6 +135,50 @@ StageRef channelTensor(const Operand& operand) {
   return tensor;
 }
 
+/// A group of more channels fills most of its lanes itself.
+constexpr int64_t kMaxNarrowGroup = 48;
+
+/// Whether the tensor will lie with its channels last, as what it is computed from does.
+bool hasChannelsLast(const Stage& stage, int depth = 0) {
+  constexpr int kMaxDepth = 64;
+  if (!stage.strides.empty()) return stage.strides[1] == 1;
+  if (!stage.body || depth > kMaxDepth) return false;
+  for (const Node* node : nodesOf(stage)) {
+    const Stage* source = node->stage.get();
+    if (source != nullptr && source->shape.size() == stage.shape.size() && source->shape[1] > 1 &&
+        source->shape.back() > 1)
+      return hasChannelsLast(*source, depth + 1);
+  }
+  return false;
+}
+
+/// For each image and channel, the moments of its group, from those of the channels. If these come last, they
+/// fill the lanes, which a narrow group would not.
+Moments momentsByChannel(const StageRef& source, const Reduction& over, int64_t members) {
+  const Moments own = moments(source, over);
+  const DType wide = own.pivot.dtype();
+  // None is written out, however short: inlined, it would cut its readers' channels into groups again.
+  const auto meanOverGroup = [&](const ReduceBody& body) {
+    const ReduceBody ofMember = [&](const Indices& at, const Indices& member) {
+      return body(at, {at[0], at[1] / members * members + member[0]});
+    };
+    return mapElements(reduce(over.kept(), {members}, Op::Add, wide, ofMember, 0), [&](const Expr& sum) {
+      return sum / realParameter(static_cast<double>(members), wide);
+    });
+  };
+  const StageRef pivot =
+      meanOverGroup([&](const Indices& /*at*/, const Indices& member) { return own.pivot.load(member); });
+  const ReduceBody offset = [&](const Indices& at, const Indices& member) {
+    return own.pivot.load(member) - pivot.load(at) + own.residual.load(member);
+  };
+  const StageRef residual = meanOverGroup(offset);
+  const StageRef variance = meanOverGroup([&](const Indices& at, const Indices& member) {
+    const Expr apart = offset(at, member) - residual.load(at);
+    return own.variance.load(member) + apart * apart;
+  });
+  return {pivot, residual, variance};
+}
+
 Operand::List groupNorm(const Call& call, const Operand& weights, const Operand& biases, int64_t groups,
                         const Operand& epsilon) {
   const StageRef source = channelTensor(call[0]);
@@ -145,8 +189,29 @@ Operand::List groupNorm(const Call& call, const Operand& weights, const Operand&
   const StageRef weight = parameters.take(weights, "weight");
   const StageRef bias = parameters.take(biases, "bias");
 
+  const int64_t members = channels / groups;
+  const DType statistics = parameters.statisticsType();
+  if (members > 1 && members <= kMaxNarrowGroup && source.numel() > source.size(0) * channels &&
+      hasChannelsLast(*source)) {
+    const Reduction over = Reduction::trailing(source.shape(), 2);
+    const Moments group = momentsByChannel(source, over, members);
+    const StageRef scale = inverseDeviation(group.variance, epsilon);
+    const auto byGroup = [&](const StageRef& stage) {
+      return castElements(compute({source.size(0), groups},
+                                  [&](const Indices& at) {
+                                    return stage.load({at[0], at[1] * members});
+                                  }),
+                          statistics);
+    };
+    const StageRef result = compute(source.shape(), [&](const Indices& at) {
+      const Expr normal = group.centred(source, over, at) * over.load(scale, at);
+      return cast(scaleAndShift(normal, weight, bias, {at[1]}), source.dtype());
+    });
+    return {result, byGroup(group.mean()), byGroup(scale)};
+  }
+
   Shape shape = source.shape();
-  shape[1] = channels / groups;
+  shape[1] = members;
   shape.insert(shape.begin() + 1, groups);
   const StageRef grouped = call.op("aten::reshape", {source, shape}).tensor();
   const Reduction over = Reduction::trailing(shape, 2);
@@ -156,7 +221,6 @@ Operand::List groupNorm(const Call& call, const Operand& weights, const Operand&
     const Expr normal = group.centred(grouped, over, at) * over.load(scale, at);
     return cast(scaleAndShift(normal, weight, bias, {at[1] * shape[2] + at[2]}), source.dtype());
   });
-  const DType statistics = parameters.statisticsType();
   return {call.op("aten::reshape", {result, source.shape()}),
           castElements(reportedMean(group, over), statistics), castElements(scale, statistics)};
 }
