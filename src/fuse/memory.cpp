@@ -6,12 +6,12 @@
 namespace frit {
 namespace {
 
-/// Whether a read keeps every dimension in its place, but computes its positions along some, as resizing
-/// does.
+/// Whether a read keeps every dimension in its place, but shifts or computes its positions along some, as
+/// padding and resizing do.
 bool resamples(const Stage& stage, const Read& read) {
   const Indices own = variables(stage.shape);
   const auto keepsPlace = [](const Index& index, const Index& variable) {
-    return index == variable || !index.isAffine();
+    return !index.isAffine() || index - index.constant() == variable;
   };
   return std::ranges::equal(read.indices, own, keepsPlace);
 }
