@@ -94,3 +94,33 @@ def test_each_tile_runs_once_while_threads_take_them_from_each_other(threads, tm
     fusion, expected = compiled(blocks, x, tmp_path), blocks(x)
     for _ in range(50):
         assert torch.equal(fusion.run([x])[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "taps"), [(32, 1, 3), (50, 1, 1), (40, 3, 3), (20, 7, 9), (300, 2, 3)]
+)
+def test_a_last_layer_with_few_filters(channels, filters, taps, tmp_path):
+    x, first = small_integers(2, 8, 13, 17), small_integers(channels, 8, 1, 1)
+    last = small_integers(filters, channels, taps, taps)
+
+    def network(x):
+        return F.conv2d(F.conv2d(x, first).relu(), last, padding=taps // 2)
+
+    fusion = compiled(network, x, tmp_path)
+    assert torch.equal(fusion.run([x])[0], network(x))
+    assert taps == 1 or "gemm" in fusion.explain().split("group 1")[1]
+
+
+@pytest.mark.parametrize(("groups", "members"), [(8, 2), (3, 12), (1, 40)])
+@pytest.mark.parametrize("mean", [0, 1000])
+def test_group_norm_with_its_channels_last(groups, members, mean):
+    channels = groups * members
+    x = torch.randn(2, channels, 9, 11) + torch.randn(channels, 1, 1) * 3 + mean
+    arguments = x.contiguous(memory_format=torch.channels_last), torch.randn(channels), torch.randn(channels)
+
+    def norm(x, weight, bias):
+        return torch.native_group_norm(x, weight, bias, 2, channels, 99, groups, 1e-5)
+
+    expected = norm(x.double(), arguments[1].double(), arguments[2].double())
+    for actual, exact in zip(frit.compile(norm)(*arguments), expected, strict=True):
+        torch.testing.assert_close(actual, exact.float())

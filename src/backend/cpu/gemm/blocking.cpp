@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "backend/cpu/machine.h"
+#include "contraction/convolution.h"
 
 namespace frit::cpu {
 namespace {
@@ -128,20 +129,25 @@ bool prefersDots(const Product& product, const PlanWriter& writer) {
   const int lanes = writer.lanes(product.dtype);
   const int64_t depth = product.count(product.depth), run = runInPlace(product, left);
   const int64_t most = isPackedOnce(product, writer.job.schedule) ? lanes / 2 : lanes * 3 / 2;
-  return product.count(right.axes) <= most && depth >= kMinDotVectors * lanes &&
-         (run == 0 || (run == depth && left.guards.empty())) &&
-         packMethod(product, left, true, lanes) == PackMethod::Consecutive;
+  return product.count(right.axes) <= most && depth >= (right.axes.empty() ? 2 : kMinDotVectors) * lanes &&
+         (run == 0 || run >= lanes) && packMethod(product, left, true, lanes) == PackMethod::Consecutive;
 }
 
 bool storesAlongColumns(const Product& product) {
   const auto& [left, right] = product.factors;
-  return left.axes.empty() || right.axes.back() > left.axes.back();
+  return left.axes.empty() || (!right.axes.empty() && right.axes.back() > left.axes.back());
 }
 
 void orient(Product& product, const PlanWriter& writer) {
   auto& [left, right] = product.factors;
   if (right.axes.empty()) std::swap(left, right);
-  if (left.axes.empty()) return;
+  if (left.axes.empty()) {
+    // A convolution with one filter reads each pixel many times, unlike a product with a vector.
+    std::swap(left, right);
+    if (!hasWindows(product) || runInPlace(product, left) == 0 || !prefersDots(product, writer))
+      std::swap(left, right);
+    return;
+  }
   const double unswapped = cyclesOf(product, writer);
   std::swap(left, right);
   if (unswapped <= cyclesOf(product, writer)) std::swap(left, right);

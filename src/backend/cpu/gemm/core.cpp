@@ -62,9 +62,11 @@ void requestCore(run::Core& core, const Product& product, int64_t rows, bool dot
         writer.scratch((roundUp(rows, 2 * kTileSide) + 4 * kTileSide) * core.maxDepth * kSplitBytes);
   } else {
     const DType element = core.narrow ? product.factors[0].dtype : product.dtype;
+    const bool isOneColumn = dots && product.factors[1].axes.empty();
     core.multiply = gemmKernel(dots ? "dots.cpp" : "multiply.cpp",
                                {{"element", elementType(element)},
                                 {"type", elementType(product.dtype)},
+                                {"columns", isOneColumn ? "1" : "4"},
                                 {"vectors", std::to_string(core.panelWidth / core.lanes)}},
                                writer, {"isa/dots.h"});
   }
