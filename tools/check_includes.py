@@ -61,7 +61,7 @@ def objection(source: Path, bracket: str, header: str) -> str | None:
         return "the binding uses only the public headers" if target in ALLOWED else None
     if folder not in ALLOWED:
         return f"src/{folder} is not in this script's table"
-    if "/templates/" in header and folder in ("backend", "runtime", "aot"):
+    if "/templates/" in header and folder in ("backend", "runtime", "aot", "jit"):
         return None  # the host and the kernels share the structs of a call
     if target not in ALLOWED[folder] | {folder, "base", "frit", "templates.inc"}:
         return f"{folder} may not include {target}"

@@ -126,6 +126,7 @@ class SourcePrinter {
     const bool isFixed = contents_.bundle.empty();
     std::vector<std::string_view> engine;
     addPrelude("cpu", isFixed ? "run/plan.h" : "isa/processor.h", engine);
+    addPrelude("cpu", "isa/features.h", engine);
     addPrelude("aot", isFixed ? "fixed.h" : "planned.h", engine);
     std::string main = fmt::format("{}\n", fmt::join(engine, "\n")) +
                        fillTemplate("aot/library.cpp",

@@ -2,6 +2,6 @@
 #pragma once
 
 // clang-format off
+#include "../../templates/cpu/isa/features.h"
 #include "../../templates/aot/tables.h"
-#include "../../templates/aot/features.h"
 // clang-format on

@@ -12,11 +12,7 @@ namespace {
 /// For a machine that is not this one: eight shares suit two, four and eight cores, and most have this cache.
 constexpr cpu::Machine kTypicalMachine{.threads = 8, .cacheBytes = 1 << 20, .permitsTiles = true};
 
-#ifdef __x86_64__
-constexpr std::string_view kHostFamily = "x86_64";
-#else
-constexpr std::string_view kHostFamily = "aarch64";
-#endif
+constexpr std::string_view kHostFamily = kIsArm ? "aarch64" : "x86_64";
 
 constexpr unsigned kEax = 0, kEbx = 1, kEcx = 2, kEdx = 3, kExtended = 0x80000001;
 constexpr unsigned kHwcap = 16, kHwcap2 = 26;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "../../templates/cpu/isa/processor.h"
 #include "base/error.h"
 #include "jit/process.h"
 
@@ -25,16 +26,13 @@ void appendWords(Command& command, const Command& words) {
 
 /// On Arm the features are spelled out, as some compilers refuse "native" or do not know a new processor.
 std::string nativeTarget() {
-#ifdef __aarch64__
+  if (!kIsArm) return "-march=native";
   constexpr unsigned long kDotProduct = 1 << 20;                         // of AT_HWCAP
   constexpr unsigned long kInt8Matrices = 1 << 13, kBFloat16 = 1 << 14;  // of AT_HWCAP2
   if (!(getauxval(AT_HWCAP) & kDotProduct)) return "-march=armv8-a";
   const unsigned long more = getauxval(AT_HWCAP2);
   return fmt::format("-march=armv8.2-a+dotprod{}{}", more & kInt8Matrices ? "+i8mm" : "",
                      more & kBFloat16 ? "+bf16" : "");
-#else
-  return "-march=native";
-#endif
 }
 
 Command compileFlags(const Command& compiler, const std::string& extraFlags) {

@@ -1,6 +1,5 @@
 // What stands behind the four functions of a built library: the checks, and the choice of a target.
 // needs: pool.h
-// needs: features.h
 
 namespace frit::built {
 

@@ -1,4 +1,5 @@
 // What a built library knows of its model. libfrit compiles this file too, so it includes nothing.
+// It follows cpu/isa/features.h.
 
 namespace frit::built {
 
@@ -21,13 +22,6 @@ struct Port {
   int rank;
   i64 least[kMaxRank];
   i64 most[kMaxRank];
-};
-
-/// An extension of the instruction set, and the bit by which the processor reports it. On x86-64 that is in a
-/// register of `cpuid`; on Arm, `leaf` names a word of the auxiliary vector.
-struct Feature {
-  const char* name;
-  unsigned leaf, subleaf, word, bit;
 };
 
 /// The code for one kind of processor.

@@ -5,6 +5,8 @@ namespace frit {
 
 #ifdef __x86_64__
 
+constexpr bool kIsArm = false;
+
 /// One turn of a loop that waits for another thread.
 inline void relax() { __builtin_ia32_pause(); }
 
@@ -36,6 +38,8 @@ inline bool permitTiles() {
 }
 
 #else
+
+constexpr bool kIsArm = true;
 
 struct FlushToZero {
   explicit FlushToZero(bool /*wanted*/) {}

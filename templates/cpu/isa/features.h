@@ -1,11 +1,17 @@
 // Whether this processor has a feature. `frit build` compiles this too, to learn what it can run.
-// needs: tables.h
 
 #ifndef __x86_64__
 #include <sys/auxv.h>
 #endif
 
 namespace frit::built {
+
+/// An extension of the instruction set, and the bit by which the processor reports it. On x86-64 that is in a
+/// register of `cpuid`; on Arm, `leaf` names a word of the auxiliary vector.
+struct Feature {
+  const char* name;
+  unsigned leaf, subleaf, word, bit;
+};
 
 #ifdef __x86_64__
 
