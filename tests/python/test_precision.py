@@ -159,7 +159,9 @@ def check_kept_weights(model, weight, method, folder):
             x = torch.randn(rows, len(weight))
             x[::4, 3] = 100
             result, text = run(graph, precision, x)
-            if rows <= 5 or precision == "int8":  # where every processor has a narrow core
+            if precision == "exact" and method == "gemm, int8":
+                assert method not in text
+            elif rows <= 5 or precision == "int8":  # where every processor has a narrow core
                 assert method in text
             if method in text or precision == "exact":
                 assert error_of(result, x.double() @ torch.tensor(weight)) < bound, (precision, rows)

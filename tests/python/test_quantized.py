@@ -16,10 +16,12 @@ def check(monkeypatch):
     fusions, launcher = [], _launch.Launcher
     monkeypatch.setattr(_launch, "Launcher", lambda *args: fusions.append(args[0]) or launcher(*args))
 
-    def check(model, x, bound, falling_back=()):
+    def check(model, x, bound, falling_back=(), precision="exact"):
         with torch.no_grad():
             with on_frit(falling_back):
-                result = torch.compile(model, backend="frit", options={"freeze": True})(x)
+                result = torch.compile(
+                    model, backend="frit", options={"freeze": True, "precision": precision}
+                )(x)
             expected = model(x)
         assert result.dtype == expected.dtype
         assert (result.double() - expected).norm() <= bound * expected.double().norm()
@@ -80,14 +82,18 @@ def test_autocast_multiplies_bfloat16(check):
 
 
 @pytest.mark.parametrize(
-    ("config", "method"),
-    [("Int8WeightOnlyConfig", "gemm, int8"), ("Int8DynamicActivationInt8WeightConfig", "gemm, integers")],
+    ("config", "precision", "method", "bound"),
+    [
+        ("Int8WeightOnlyConfig", "exact", "1 kernel, 0 B of workspace", 1e-6),
+        ("Int8WeightOnlyConfig", "bf16", "gemm, int8", 1e-4),
+        ("Int8DynamicActivationInt8WeightConfig", "exact", "gemm, integers", 1e-6),
+    ],
 )
-def test_weights_of_torchao_keep_their_integers(config, method, check):
+def test_weights_of_torchao_keep_their_integers(config, precision, method, bound, check):
     quantization = pytest.importorskip("torchao.quantization")
     model = torch.nn.Sequential(torch.nn.Linear(256, 128))
     quantization.quantize_(model, getattr(quantization, config)())
-    assert method in check(model, torch.randn(4, 256), 1e-6)
+    assert method in check(model, torch.randn(4, 256), bound, precision=precision)
 
 
 def test_what_pt2e_converts_multiplies_integers(check):

@@ -79,7 +79,10 @@ Encoding permittedEncoding(const Product& product, const PlanWriter& writer) {
       return precision == Precision::Int8 || product.count(right.axes) >= kMinVocabulary ? Encoding::Bytes
                                                                                          : Encoding::Nibbles;
     const auto kept = isFloating(right.dtype) || arePairs ? std::nullopt : asScaledIntegers(product, right);
-    if (kept) return kept->areNibbles ? Encoding::Blocks : Encoding::Bytes;
+    // Rows beside bytes would lose bits that `exact` has always kept. Nibbles are too slow to widen on each
+    // call.
+    if (kept && kept->areNibbles) return Encoding::Blocks;
+    if (kept && precision >= Precision::Bf16) return Encoding::Bytes;
   }
   return precision >= Precision::Bf16 || arePairs ? Encoding::Pairs : Encoding::None;
 }
