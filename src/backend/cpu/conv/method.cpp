@@ -93,7 +93,7 @@ std::optional<Method> addExpansionStep(std::span<const FusedKernel, 2> kernels, 
   const run::List<run::Product> product{writer.plan.steps.back().details, 1};
   writer.plan.steps.pop_back();
   addDepthwiseStep(second, writer, product);
-  return Method{"gemm, depthwise", "the image between them stays in the cache", "cpu::expansion"};
+  return Method{"gemm, depthwise", "the image between them stays in the cache", "cpu::depthwise"};
 }
 
 bool needsFloats(const FusedKernel& kernel, const Product& product, const PlanWriter& writer) {
