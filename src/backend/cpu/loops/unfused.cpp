@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <tuple>
 
 #include "../../../../templates/cpu/operation.h"
 #include "base/error.h"
@@ -89,7 +90,9 @@ class Catalogue {
     DType dtype;
     DType result = DType::Bool;
 
-    auto operator<=>(const Signature&) const = default;
+    bool operator<(const Signature& other) const {
+      return std::tie(op, dtype, result) < std::tie(other.op, other.dtype, other.result);
+    }
   };
 
   void add(const Signature& signature, const std::string& function) {
