@@ -115,7 +115,7 @@ class Survey final : ConstantStore {
     refusals_ = 0;
     for (int64_t number = 0; isComplete_ && static_cast<double>(number) < space_.count(); ++number)
       tryVisit(space_.nth(number), false);
-    const Counter& plans = counter("plans");
+    Counter& plans = counter("plans");
     const int64_t mostPlans = plans + kMaxLoweredNodes / (std::ssize(bundle_.graph.body.nodes) + 1);
     for (int64_t draws = 0, fruitful = 0;
          !isComplete_ && draws < std::min(fruitful + kQuietDraws, kMaxDraws) && plans < mostPlans;) {

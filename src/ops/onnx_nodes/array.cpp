@@ -78,7 +78,7 @@ Operand numberIfLiteral(const Operand& operand) {
 size_t choose(const char* what, const std::string& given, std::initializer_list<std::string_view> names) {
   const auto* found = std::ranges::find(names, given);
   if (found == names.end())
-    fail("the {} {} is not one of: {}", what, inQuotes(given), fmt::join(names, ", "));
+    fail("the {} {} is not one of: {}", what, inQuotes(given), fmt::join(names.begin(), names.end(), ", "));
   return found - names.begin();
 }
 
