@@ -46,8 +46,8 @@ void printOpsAsMarkdown() {
 Ops have ATen's names and operands, and give eager PyTorch's [results](numerics.md). An op's in-place form, such as
 `aten::relu_`, is supported with it. Those of the class "folded" are evaluated while a graph is planned.
 
-A complex value is a pair of floats along a last dimension, as the `frit::fft_*` ops take it. On CUDA, sorting, loops
-and shapes that depend on data are refused by name.
+A complex value is a pair of floats along a last dimension, as the `frit::fft_*` ops take it. On CUDA, those and
+[most shapes that depend on data](programs.md) are refused by name.
 
 From Python, many more ops decompose into these. An op that is missing is refused by name, and can be added
 as a [custom op](tensor-expressions.md#custom-ops).
