@@ -80,6 +80,8 @@ FRIT_INLINE To convertInRange(V x) {
     return To(x);
   } else if constexpr (!kIsFloat<V> && !kIsFloat<To>) {
     return resize<To>(x);
+  } else if constexpr (sizeof(Lane<V>) < 4 && kIsFloat<To>) {
+    return convertInRange<To>(resize<vec<i32, kLanes<V>>>(x));
   } else if constexpr (sizeof(To) > sizeof(V) && kIsFloat<To>) {
     return Isa::widen<To>(x);
   } else {

@@ -114,3 +114,32 @@ def test_a_chain_of_quantized_convolutions_keeps_their_integers(zero, weight_zer
     image = torch.tensor(x).clamp(max=255 - zero)
     sums = F.conv2d(image.double(), torch.tensor(weight).double() - weight_zero, padding=1)
     assert np.array_equal(result, sums.float() + image)
+
+
+def test_an_infinite_weight_stays_infinite_when_runs_are_odd(tmp_path):
+    x, first, weight = torch.rand(1, 8, 12, 12), torch.rand(17, 8, 1, 1), torch.randn(32, 17, 3, 3)
+    weight[0, 0, 1, 2] = weight[1, 16, 1, 0] = torch.inf
+
+    def network(x):
+        return F.conv2d(F.conv2d(x, first).exp(), weight, stride=2, padding=1)
+
+    assert compile_bf16(network, x, tmp_path)[0][0, :2, 1:, 1:].isposinf().all()
+
+
+@pytest.mark.parametrize("queries", [lambda q: q * 0.125, lambda q: q.mT])
+def test_attention_whose_queries_are_not_read_in_place(queries):
+    def attend(q, k, v):
+        return (queries(q) @ k.mT / 8).softmax(-1) @ v
+
+    arguments = torch.randn(3, 2, 64, 64).unbind()
+    assert error_of(frit.compile(attend, precision="bf16")(*arguments), attend(*arguments)) < 0.008
+
+
+def test_attention_whose_queries_and_keys_hold_bytes():
+    def attend(x, weight, k, v):
+        q = (x @ weight).abs().clamp(0, 3).to(torch.uint8).float()
+        return (q @ k.float().mT / 16).softmax(-1) @ v
+
+    keys = small_integers(2, 96, 64).to(torch.int8)
+    arguments = small_integers(2, 96, 64), small_integers(64, 64), keys, torch.randn(2, 96, 64)
+    torch.testing.assert_close(frit.compile(attend)(*arguments), attend(*arguments))

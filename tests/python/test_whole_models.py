@@ -1,6 +1,11 @@
 """What only large layers meet: bands between kernels, results in their operands' place, and shared tiles."""
 
+import platform
+import subprocess
+from pathlib import Path
+
 import frit
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -124,3 +129,27 @@ def test_group_norm_with_its_channels_last(groups, members, mean):
     expected = norm(x.double(), arguments[1].double(), arguments[2].double())
     for actual, exact in zip(frit.compile(norm)(*arguments), expected, strict=True):
         torch.testing.assert_close(actual, exact.float())
+
+
+def test_few_rows_by_a_matrix_that_repeats_its_line():
+    def product(x, line):
+        return x @ line.expand(96, 256)
+
+    arguments = small_integers(4, 96), small_integers(1, 256)
+    assert torch.equal(frit.compile(product)(*arguments), product(*arguments))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it builds for an Intel processor")
+def test_these_layers_can_be_planned_for_amx_on_any_processor(tmp_path):
+    x, first, window = small_integers(1, 8, 64, 64), small_integers(64, 8, 1, 1), small_integers(64, 1, 3, 3)
+    last = small_integers(1, 64, 3, 3).to(torch.int8)
+
+    def network(x):
+        image = F.conv2d(F.conv2d(x, first).relu(), window, padding=1, groups=64)
+        return F.conv2d(image, last.float() * 0.5, padding=1)
+
+    frit.export(network, [x], tmp_path / "model", dynamic_shapes=False)
+    np.save(tmp_path / "x.npy", x.numpy())
+    command = [Path(frit._core.__file__).parents[2] / "bin/frit", "build", "model", "x.npy", "-o", "."]
+    subprocess.run([*command, "--name", "net", "--target", "sapphirerapids"], cwd=tmp_path, check=True)
+    assert "dots" in compiled(network, x, tmp_path / "model").explain()

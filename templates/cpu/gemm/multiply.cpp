@@ -59,10 +59,10 @@ FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
 #pragma GCC unroll 8
         for (int i = 0; i < Rows; ++i) rows[i] = (work.guards[top + i] + run->guard) & b.outside ? (const E*)padding : rows[i];
       }
-      const auto addLine = [&](auto wordOf) __attribute__((always_inline)) {
+      const auto addLine = [&](auto wordOf, Unsigned<T> used = -1) __attribute__((always_inline)) {
         V right[Vectors];
 #pragma GCC unroll 4
-        for (int j = 0; j < Vectors; ++j) right[j] = load<V>(panel + j * vectorStride);
+        for (int j = 0; j < Vectors; ++j) right[j] = V(bitsOf(load<V>(panel + j * vectorStride)) & used);
 #pragma GCC unroll 8
         for (int i = 0; i < Rows; ++i) {
           const V left = wordOf(rows[i]);
@@ -72,7 +72,7 @@ FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
       };
       // Runs of bfloat16s may start and end in the middle of a word.
       const auto addHalf = [&](i64 step) __attribute__((always_inline)) {
-        addLine([&](const E* row) { return V(splat<Unsigned<V>>(u32(FRIT_AT(u16, row + step)) << 16 * isMidWord)); });
+        addLine([&](const E* row) { return V(splat<Unsigned<V>>(u32(FRIT_AT(u16, row + step)) << 16 * isMidWord)); }, 0xffffu << 16 * isMidWord);
         panel += isMidWord ? lineStride : 0, isMidWord = !isMidWord;
       };
       i64 length = run->length;

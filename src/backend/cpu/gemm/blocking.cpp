@@ -173,7 +173,7 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   blocking.depth =
       evenPiece(depth, isOnTiles(core) ? core.maxDepth : deepest, std::max<int64_t>(lanes, core.depthUnit));
   // Sums of words are not cut into runs, and those of integers are rounded only once.
-  if (core.narrow)
+  if (core.narrow.inPlace != 0)
     blocking.depth = evenPiece(depth, deepestWords(product, core.narrow.encoding), core.depthUnit);
 
   const int64_t fitting =

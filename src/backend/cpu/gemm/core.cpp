@@ -46,7 +46,8 @@ run::Core chooseCore(const Product& product, int64_t rows, int64_t depth, int64_
                  .rowUnit = kTileRows,
                  .stripRows = kStripRows,
                  .elementBytes = elementSize(product.dtype)};
-  if (product.dtype == DType::Float32 && tilesPay(rows, depth, columns) && hasTiles(writer.target)) {
+  if (product.dtype == DType::Float32 && columns > 1 && tilesPay(rows, depth, columns) &&
+      hasTiles(writer.target)) {
     core.rowUnit = kTileSide;
     core.stripRows = kTileStripRows;
     core.depthUnit = kTileDepth;

@@ -53,10 +53,10 @@ int64_t runOfRows(const Product& product, const Factor& factor) {
 }
 
 bool hasEvenLines(const Product& product, const Factor& factor) {
-  const Runs line(product, factor.form, factor.axes);
+  const Runs line(product, factor.form, factor.axes), lines(product, factor.form, product.depth);
   return factor.dtype == product.dtype && !factor.prologue && factor.guards.empty() && line.step == 1 &&
-         line.length == product.count(factor.axes) &&
-         Runs(product, factor.form, product.depth).length == product.count(product.depth);
+         line.length == product.count(factor.axes) && lines.step != 0 &&
+         lines.length == product.count(product.depth);
 }
 
 bool isConstant(const Factor& factor, const Schedule& schedule) {

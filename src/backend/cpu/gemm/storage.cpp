@@ -38,11 +38,13 @@ std::map<int, Wish> collectWishes(const PlanWriter& writer) {
   };
   for (const Launch launch : schedule.launches()) {
     if (launch.size() == 3) {
-      // Keys and values often share a buffer with the queries.
+      // It has no core for bytes. Keys and values often share a buffer with the queries.
       const Attention attention = asAttention(launch[0], launch[1], launch[2]).value();
       for (const int side : {0, 1}) {
-        wishFor(launch[0], attention.scores.factors.at(side), rowTypeOf(attention.scores));
-        wishFor(launch[2], attention.values.factors.at(side), rowTypeOf(attention.values));
+        if (rowTypeOf(attention.scores) == DType::BFloat16)
+          wishFor(launch[0], attention.scores.factors.at(side), DType::BFloat16);
+        if (rowTypeOf(attention.values) == DType::BFloat16)
+          wishFor(launch[2], attention.values.factors.at(side), DType::BFloat16);
       }
     } else if (std::optional<Product> product = asProduct(launch[0])) {
       if (needsFloats(launch[0], *product, writer)) continue;
