@@ -91,6 +91,7 @@ class Catalogue {
     DType result = DType::Bool;
 
     bool operator<(const Signature& other) const {
+      // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison that tuples are rewritten to
       return std::tie(op, dtype, result) < std::tie(other.op, other.dtype, other.result);
     }
   };
