@@ -153,3 +153,15 @@ def test_these_layers_can_be_planned_for_amx_on_any_processor(tmp_path):
     command = [Path(frit._core.__file__).parents[2] / "bin/frit", "build", "model", "x.npy", "-o", "."]
     subprocess.run([*command, "--name", "net", "--target", "sapphirerapids"], cwd=tmp_path, check=True)
     assert "dots" in compiled(network, x, tmp_path / "model").explain()
+
+
+@pytest.mark.parametrize("precision", ["exact", "bf16"])
+@pytest.mark.parametrize(("channels", "dilation"), [(33, 7), (300, 20)])
+def test_taps_that_are_all_padding_are_stepped_over(channels, dilation, precision, tmp_path):
+    x, first = small_integers(2, 8, 13, 17), small_integers(channels, 8, 1, 1)
+    last = small_integers(70, channels, 3, 3)
+
+    def network(x):
+        return F.conv2d(F.conv2d(x, first).relu(), last, padding=dilation, dilation=dilation)
+
+    assert torch.equal(compiled(network, x, tmp_path, precision).run([x])[0], network(x))

@@ -131,6 +131,7 @@ FURTHER: dict[str, Callable[[], Network]] = {
     "unet": lambda: (UNet(), torch.randn(1, 3, 192, 264)),
     "wav2vec2": wav2vec2,
     "distilgpt2_77": partial(text, "distilbert/distilgpt2", 1, 77),
+    "deeplab_321": lambda: (Segmenter(), torch.randn(1, 3, 321, 321)),
 }
 
 # No rule was tuned on these, so they show what carries over. Whoever tunes on one must replace it.
@@ -140,7 +141,7 @@ UNSEEN: dict[str, Callable[[], Network]] = {
     "shufflenet_b2": shufflenet,
     "mobilevit_xs": partial(image, "mobilevit_xs", 1, 256),
     "maxvit_pico": partial(image, "maxvit_rmlp_pico_rw_256", 1, 256),
-    "deeplab_321": lambda: (Segmenter(), torch.randn(1, 3, 321, 321)),
+    "dla34": partial(image, "dla34", 1, 256),
     "wavenet_4001": lambda: (
         torch.nn.Sequential(*(GatedLayer(64, 2**layer) for layer in range(8))),
         torch.randn(1, 64, 4001),

@@ -56,8 +56,17 @@ FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i) rows[i] = (const E*)b.left + run->offset + work.offsets[top + i];
       if (b.outside) {
+        bool isAllPadding = true;
 #pragma GCC unroll 8
-        for (int i = 0; i < Rows; ++i) rows[i] = (work.guards[top + i] + run->guard) & b.outside ? (const E*)padding : rows[i];
+        for (int i = 0; i < Rows; ++i) {
+          const bool isPadding = (work.guards[top + i] + run->guard) & b.outside;
+          rows[i] = isPadding ? (const E*)padding : rows[i], isAllPadding &= isPadding;
+        }
+        if (isAllPadding) {  // As most taps are, where the dilation is large.
+          const u64 steps = run->length + isMidWord;
+          panel += steps / kInWord * lineStride, isMidWord = steps % kInWord != 0;
+          continue;
+        }
       }
       const auto addLine = [&](auto wordOf, Unsigned<T> used = -1) __attribute__((always_inline)) {
         V right[Vectors];
