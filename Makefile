@@ -120,8 +120,11 @@ sanitize:
 	$(call sanitize,build-asan,address$(comma)undefined)
 	$(call sanitize,build-tsan,thread)
 
+# What CI has time for: each sanitizer takes a build of its own.
+sanitize-short: AREAS = jit runtime
 sanitize-short:
-	@$(MAKE) --no-print-directory sanitize AREAS="jit runtime"
+	@tools/setup.sh build test
+	$(call sanitize,build-asan,address$(comma)undefined)
 
 # Each tests/fuzz/NAME.cpp starts from the inputs in tests/fuzz/NAME/, if any. Findings land in build-fuzz/.
 fuzz:
