@@ -18,6 +18,8 @@ class BackgroundTask {
 
   /// False in a forked child, which lacks the thread.
   bool isRunning() const;
+  /// Never true in a child that was forked meanwhile.
+  bool isDone() const { return *isDone_; }
   void wait() const;
 
  private:

@@ -34,7 +34,7 @@ bool haveSameBits(const std::vector<Tensor>& some, const std::vector<Tensor>& ot
 struct HeldCompiler : Sandbox {
   HeldCompiler() {
     config.cxx = fakeCompiler("cxx", R"(
-for k in $(seq 200); do [ -e "$box/hold" ] && sleep 0.1; done
+for k in $(seq 200); do [ -e "$box/hold" ] && touch "$box/held" && sleep 0.1; done
 [ -e "$box/fail" ] && exit 1)");
   }
   void set(const char* file) const { writeNewFile(root.file(file), ""); }
@@ -89,7 +89,13 @@ TEST_CASE("a stand-in goes on serving where the compiler fails, and in a forked 
   box.set("hold");
   box.set("fail");
   const std::vector<Tensor> early = fusion->run(twice(large));
-  const pid_t child = startChild([&] { return haveSameBits(fusion->run(twice(large)), early); });
+  // AddressSanitizer's allocator does not survive a fork while another thread is inside it.
+  for (int turns = 0; access(box.root.file("held").c_str(), F_OK) != 0; ++turns, usleep(10000))
+    REQUIRE(turns < 6000);
+  const pid_t child = startChild([&] {
+    const CountOf runs("compiler_runs");
+    return haveSameBits(fusion->run(twice(large)), early) && runs() == 0;
+  });
   box.clear("hold");
   CHECK(childSucceeded(child));
   std::string warning;

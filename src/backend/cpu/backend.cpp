@@ -148,7 +148,7 @@ class ProvisionalExecutable : public Executable {
   ~ProvisionalExecutable() override { delete tuned_.load(); }
 
   void run(std::span<void* const> arguments, void* stream) const override {
-    if (!isTried_ && std::ranges::none_of(tasks_, &BackgroundTask::isRunning) && !isTried_.exchange(true)) {
+    if (!isTried_ && std::ranges::all_of(tasks_, &BackgroundTask::isDone) && !isTried_.exchange(true)) {
       try {
         settle();
       } catch (const Error& error) {
