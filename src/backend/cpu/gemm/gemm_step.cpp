@@ -19,7 +19,7 @@ constexpr size_t kMaxStepsAhead = 5;
 void linkToPredecessor(StepList& plan) {
   const run::Step& latest = plan.steps.back();
   for (size_t back = 2; back <= std::min(plan.steps.size(), kMaxStepsAhead + 1); ++back) {
-    const run::Step& earlier = plan.steps.end()[-back];
+    const run::Step& earlier = plan.steps[plan.steps.size() - back];
     if (earlier.kind != run::Step::Product) continue;
     auto& product = reinterpret_cast<run::Product&>(plan.words[earlier.details]);
     if (product.gemm.rows == 1) continue;  // It keeps memory busy itself.
