@@ -45,7 +45,8 @@ if(NOT fmt_FOUND)
     target_compile_definitions(${target} INTERFACE FMT_HEADER_ONLY)
   endforeach()
 endif()
-if(NOT fmt_FOUND OR fmt_VERSION VERSION_GREATER_EQUAL 11)  # whose light header, core.h, lacks fmt::format
+# The light header, core.h, lacks fmt::format from fmt 11 on. In fmt 8, format.h cannot follow a use of it.
+if(NOT fmt_FOUND OR NOT fmt_VERSION MATCHES "^(9|10)\\.")
   set_property(TARGET fmt::fmt APPEND PROPERTY INTERFACE_COMPILE_OPTIONS "SHELL:-include fmt/format.h")
 endif()
 
