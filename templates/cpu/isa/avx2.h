@@ -116,10 +116,14 @@ struct Avx2 : Sse2 {
 
   template <class V>
   FRIT_INLINE static V fma(V a, V b, V c) {
+#if __has_builtin(__builtin_elementwise_fma)  // clang 22 has dropped the others.
+    return __builtin_elementwise_fma(a, b, c);
+#else
     if constexpr (sizeof(V) == 32 && kIsSingle<V>) return __builtin_ia32_vfmaddps256(a, b, c);
     if constexpr (sizeof(V) == 32 && !kIsSingle<V>) return __builtin_ia32_vfmaddpd256(a, b, c);
     if constexpr (sizeof(V) == 16 && kIsSingle<V>) return __builtin_ia32_vfmaddps(a, b, c);
     if constexpr (sizeof(V) == 16 && !kIsSingle<V>) return __builtin_ia32_vfmaddpd(a, b, c);
+#endif
   }
 
   template <class V, class Half>
