@@ -18,9 +18,7 @@ bool resamples(const Stage& stage, const Read& read) {
 
 /// Whether the stage writes a block of a tensor that has no values yet, as a long `cat` does.
 bool isFirstPiece(const Stage& stage) {
-  const auto& base = stage.base;
-  return base && base->kind == Stage::Kind::Update && !base->base &&
-         stage.target == variables(stage.domain) && numel(stage.domain) > 0;
+  return !stage.base && stage.target == variables(stage.domain) && numel(stage.domain) > 0;
 }
 
 class MemoryPlanner {
@@ -62,6 +60,7 @@ class MemoryPlanner {
         continue;
       placeChain(static_cast<int>(id), {addBuffer({}, *stages_[id])});
     }
+    for (const Result& result : results) layOutSourcesOf(*stages_[result.value->id]);
     chooseLayouts();
     addCopies(deferred);
   }
@@ -167,8 +166,7 @@ class MemoryPlanner {
     if (const Shape& wish = partition_.roots[stage.id]->layout; !wish.empty() && !stage.base)
       return denseStrides(stage.shape, wish);
     if (stage.contraction && !asFactor_[stage.id].empty()) return asFactor_[stage.id];
-    if (stage.base && !isFirstPiece(stage))
-      return denseStrides(stage.shape, locations_[stage.base->id].strides);
+    if (stage.base) return denseStrides(stage.shape, locations_[stage.base->id].strides);
     if (stage.kind == Stage::Kind::Update && !isFirstPiece(stage)) return contiguousStrides(stage.shape);
     for (const Read& read : readsOf(stage.id)) {
       const Index offset = linearize(read.indices, locations_[read.stage].strides);
@@ -184,13 +182,24 @@ class MemoryPlanner {
     return contiguousStrides(stage.shape);
   }
 
+  /// Gathering across a layout is slow, so what a result enlarges is turned while it is small.
+  void layOutSourcesOf(const Stage& result) {
+    if (!partition_.roots[result.id] || locations_[result.id].strides.empty()) return;
+    for (const Read& read : readsOf(result.id)) {
+      const StageRef& source = stages_[read.stage];
+      if (source->kind == Stage::Kind::Compute && locations_[read.stage].strides.empty() &&
+          source.numel() < numel(result.shape) && !std::ranges::all_of(read.indices, &Index::isAffine) &&
+          resamples(result, read))
+        locations_[read.stage].strides = denseStrides(source.shape(), locations_[result.id].strides);
+    }
+  }
+
   void chooseLayouts() {
     for (const StageRef& stage : stages_) {
       Location& location = locations_[stage->id];
       if (!partition_.roots[stage->id] || !location.strides.empty()) continue;
       const int base = reusedBase(stage->id);
-      location.strides =
-          base >= 0 && !isFirstPiece(*stage) ? locations_[base].strides : preferredLayout(*stage);
+      location.strides = base >= 0 ? locations_[base].strides : preferredLayout(*stage);
     }
   }
 

@@ -73,6 +73,25 @@ TEST_CASE("explain says why a group ends") {
   CHECK(plan.dot.find("g0 -> b") != std::string::npos);
 }
 
+TEST_CASE("many pieces are joined in their own layout") {
+  Graph graph;
+  std::vector<Value> pieces;
+  for (int64_t piece = 0; piece < 5; ++piece) {
+    const Value pixels = graph.input("x" + std::to_string(piece), DType::Float32, {1, 20, 30, 16 + piece});
+    pieces.push_back(graph.call("aten::permute", {pixels, {0, 3, 1, 2}}));
+  }
+  graph.output(graph.call("aten::amax", {graph.call("aten::cat", {pieces, 1}), {1}}));
+  CHECK(planOf(graph).groups.find("map over [600, 17]") != std::string::npos);
+}
+
+TEST_CASE("an image takes its result's layout before it is enlarged") {
+  Graph graph;
+  const Value image =
+      graph.call("aten::permute", {graph.input("x", DType::Float32, {1, 9, 10, 21}), {0, 3, 1, 2}});
+  graph.output(graph.call("aten::upsample_bilinear2d", {image, {90, 100}, false}));
+  CHECK(planOf(graph).groups.find("map over [21, 9, 100]") != std::string::npos);
+}
+
 TEST_CASE("equal and dead values are computed once and never") {
   const Graph graph = repeated(1, [](Graph& built, const Value& x) {
     built.call("aten::cumsum", {x, 0});

@@ -14,6 +14,10 @@ namespace {
 /// Up to this many pieces are one expression, which fuses. Each element tries every piece, so more are stored
 /// one by one.
 constexpr size_t kMaxFusedPieces = 8;
+/// Kernels unroll equal pieces, and then try none. With so many elements, fewer unequal ones are worth
+/// fusing.
+constexpr int64_t kMinRaggedSize = 1 << 14;
+constexpr size_t kMaxRaggedPieces = 4;
 
 DType joinedDType(const std::vector<StageRef>& pieces) {
   DType dtype = pieces[0].dtype();
@@ -71,7 +75,12 @@ Operand joinPieces(const Call& call, std::vector<StageRef> pieces) {
   const bool shared =
       std::ranges::all_of(pieces, [&](const StageRef& piece) { return formatOf(piece) == format; });
   std::erase_if(pieces, [](const StageRef& piece) { return piece.numel() == 0; });
-  const auto join = pieces.size() > kMaxFusedPieces ? joinByUpdates : joinByLoads;
+  const bool isRagged =
+      numel(shape) >= kMinRaggedSize && std::ranges::any_of(pieces, [&](const StageRef& piece) {
+        return piece.size(dim) != pieces[0].size(dim);
+      });
+  const auto join =
+      pieces.size() > (isRagged ? kMaxRaggedPieces : kMaxFusedPieces) ? joinByUpdates : joinByLoads;
   return aliases.allocate(quantizedLike(first, join(pieces, shape, dim, dtype)),
                           formatStrides(shape, shared ? format : MemoryFormat::Contiguous));
 }
