@@ -81,12 +81,33 @@ def results(frit, **variables):
     return array.array("f", b"".join(data[start + first : start + last] for first, last in spans))
 
 
+def assert_no_spill(listing, multiply, stack, where):
+    """Looks at the innermost loops that hold one or more whole register tiles."""
+    tiles, lines = [], {}
+    for address, text in re.findall(r"^ *([0-9a-f]+):\t(.*)", listing, re.MULTILINE):
+        lines[address] = text
+        if branch := re.match(r"(?:j\w+|b|b\.\w+|[ct]bn?z)\s.*?(\w+) <", text):
+            loop = (
+                "\n".join(list(lines.values())[list(lines).index(branch[1]) :]) if branch[1] in lines else ""
+            )
+            tiles += [loop] if loop.count(multiply) in (24, 48) else []
+            lines = {}
+    assert tiles, f"{where}: no loop has 24 or 48 multiply-adds"
+    assert not any(re.search(stack, tile) for tile in tiles), f"{where}: the register tile spills"
+
+
 def check_kernels(name, frit=FRIT):
     cxx = compiler(name)
     expected = results(frit, CXX="no-such-compiler")
     for march in ("native", "x86-64"):
         actual = results(frit, CXX=cxx, FRIT_CXXFLAGS=f"-march={march}")
         assert_close(actual, expected, march)
+    for march in ("x86-64-v3", "x86-64-v4"):
+        with tempfile.TemporaryDirectory() as folder:
+            inputs = write_inputs(Path(folder))
+            run(FRIT, "build", SAMPLE, *inputs, "-o", folder, "--name", "net", "--target", march, CXX=cxx)
+            listing = run("objdump", "-d", "--no-show-raw-insn", f"{folder}/libnet.so")
+        assert_no_spill(listing, "vfmadd231ps", r"[yz]mm.*\(%r[sb]p\)|\(%r[sb]p\).*[yz]mm", march)
 
 
 def fmt_prefix(version):
@@ -208,11 +229,7 @@ def check_arm_kernels(cxx):
         actual = map(float, run(*QEMU, caller, folder / "net.weights", *inputs).split())
         assert_close(actual, results(FRIT, CXX="no-such-compiler"), "Arm")
         listing = run("aarch64-linux-gnu-objdump", "-d", "--no-show-raw-insn", library)
-    pieces = re.split(r"\t(?:b|b\.\w+|[ct]bn?z|ret)\b", listing)
-    tiles = [piece for piece in pieces if piece.count("\tfmla\t") == 24]
-    assert tiles, "no loop has 24 multiply-adds"
-    for tile in tiles:
-        assert "[sp" not in tile[tile.index("\tfmla\t") :], "the register tile spills"
+    assert_no_spill(listing, "fmla", r"\[sp", "Arm")
 
 
 ROWS = {

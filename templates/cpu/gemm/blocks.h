@@ -91,6 +91,19 @@ struct DepthRun {
   bool startsSum;
 };
 
+/// The commonest epilogues, which a core applies itself before its sums leave the registers: a bias or a
+/// batch norm, then a residual, then a ReLU, other limits or a hardswish. Null or false leaves a part out.
+/// Strides count bytes.
+struct Finish {
+  char* to;
+  i64 stride;
+  const char *scale, *shift;  ///< One for each column. There is no scale without a shift.
+  const char* addend;
+  i64 addendStride;
+  i64 low, high;  ///< Each starts with the bits of a sum.
+  bool hasLow, hasHigh, hasHardswish;
+};
+
 /// Multiplies some rows by `depth` elements on the left with `depth` by `columns` on the right. It may write
 /// whole vectors, for a whole unit of rows, beyond the last sum.
 struct BlockProduct {
@@ -100,14 +113,15 @@ struct BlockProduct {
   unsigned outside;  ///< As for packing: such a run of a row is zeros.
   const DepthRun* runs;
   const DepthRun* runsEnd;
+  unsigned widestGuard;  ///< A row has padding in some run only if it has with this guard.
   Panels right;
   i64 columns;
   i64 depth;
   void* sums;
   i64 sumStride;
-  bool adds;         ///< The sums already hold those of earlier blocks.
-  bool exact;        ///< Nothing beyond them may be written. Not with `adds`, nor for dot products.
-  bool fetchesRows;  ///< The rows are consecutive, and may not be in the cache.
+  const Finish* finish;  ///< If it is set, the sums are only scratch memory. For multiply.cpp alone.
+  bool adds;             ///< The sums already hold those of earlier blocks.
+  bool fetchesRows;      ///< The rows are consecutive, and may not be in the cache.
   Lookahead* lookahead;
   char* scratch;
 };
@@ -132,6 +146,7 @@ struct DepthwiseTile {
   void* sums;
   i64 sumStride;
   i64 firstLine, lines, columns, channels;
+  const Finish* finish;  ///< If it is set, the sums are only scratch memory. It may be applied twice.
 };
 
 // Winograd's F(m x m, 3 x 3), for a *side* m of 2 or 4. A *tile* is m by m results, which come from a *patch*

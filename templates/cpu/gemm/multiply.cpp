@@ -9,6 +9,7 @@ using namespace frit;
 using E = ${element};
 using T = ${type};
 constexpr int W = kVectorBytes / sizeof(T), kVectors = ${vectors}, kInWord = sizeof(T) / sizeof(E);
+constexpr i64 kWidth = kVectors * W;
 using V = vec<T, W>;
 
 /// Sums of bytes are integers until they are stored.
@@ -27,40 +28,42 @@ constexpr int kAhead = 1024, kFarAhead = 4096;
 /// Counting each step, or stopping for each line to prefetch, would take a share of the ports that multiply.
 constexpr int kUnrolled = 8 / kVectors;
 
+/// In bytes. A strip of such rows takes a fraction of the first-level cache.
+constexpr i64 kShortRow = 256;
+
 alignas(64) T padding[kRunDepth];
 
-/// Register tiles, one below the other.
+/// A rectangle of register tiles.
 struct Work {
-  i64 tiles;
-  const i64* offsets;
+  i64 top, bottom;
+  i64 left, right;
+  const i64* offsets;  ///< From row `top` on.
   const unsigned* guards;
-  const T* panel;
+  const char* panel;  ///< That of column `left`, at the block's first step.
   i64 lineStride;
-  T* sums;
-  i64 sumStride;
-  i64 span;  ///< The steps from one prefetch to the next. 0 if there are none.
+  const Finish* finish;  ///< Set only if the tiles are whole.
+  i64 span;              ///< The steps from one prefetch to the next. 0 if there are none.
   Lookahead nextRows;
 };
 
+/// A row's pointer stays the same for all runs, unless the tile meets padding.
 template <int Rows, int Vectors>
-FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
-  const T* panel = work.panel;
+FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, const E* (&rows)[Rows], bool meetsPadding,
+                              const T* panel, i64 top, i64 left) {
   const i64 lineStride = kInWord > 1 ? W : work.lineStride;
   const i64 vectorStride = kInWord > 1 ? b.right.stride / (kVectors * sizeof(T)) : W;
   bool isMidWord = false;
   const DepthRun* run = b.runs;
-  for (bool adds = b.adds; run != b.runsEnd; adds = true) {
+  for (bool adds = b.adds;; adds = true) {
     V tile[Rows][Vectors] = {};
     do {
-      const E* rows[Rows];
-#pragma GCC unroll 8
-      for (int i = 0; i < Rows; ++i) rows[i] = (const E*)b.left + run->offset + work.offsets[top + i];
-      if (b.outside) {
+      if (__builtin_expect(meetsPadding, 0)) {
         bool isAllPadding = true;
 #pragma GCC unroll 8
         for (int i = 0; i < Rows; ++i) {
-          const bool isPadding = (work.guards[top + i] + run->guard) & b.outside;
-          rows[i] = isPadding ? (const E*)padding : rows[i], isAllPadding &= isPadding;
+          const bool isPadding = (work.guards[top - work.top + i] + run->guard) & b.outside;
+          rows[i] = isPadding ? (const E*)(i64(padding) - run->offset * i64(sizeof(E))) : (const E*)b.left + work.offsets[top - work.top + i];
+          isAllPadding &= isPadding;
         }
         if (isAllPadding) {  // As most taps are, where the dilation is large.
           const u64 steps = run->length + isMidWord;
@@ -84,20 +87,16 @@ FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
         addLine([&](const E* row) { return V(splat<Unsigned<V>>(u32(FRIT_AT(u16, row + step)) << 16 * isMidWord)); }, 0xffffu << 16 * isMidWord);
         panel += isMidWord ? lineStride : 0, isMidWord = !isMidWord;
       };
-      i64 length = run->length;
-      if (kInWord == 2 && isMidWord) {
-        addHalf(0), --length;
-#pragma GCC unroll 8
-        for (int i = 0; i < Rows; ++i) ++rows[i];
-      }
-      const i64 last = u64(length) / kInWord;
-      i64 k = 0;
+      i64 k = run->offset, length = run->length;
+      if (kInWord == 2 && isMidWord) addHalf(k++), --length;
+      const i64 last = k + (length & -kInWord);
       const auto addStep = [&](i64 step) __attribute__((always_inline)) {
         addLine([&](const E* row) {
           if constexpr (kInWord == 1) return splat<V>(row[step]);
-          if constexpr (kInWord > 1) return V(splat<Unsigned<V>>(FRIT_AT(u32, row + step * kInWord)));
+          if constexpr (kInWord > 1) return V(splat<Unsigned<V>>(FRIT_AT(u32, row + step)));
         });
         panel += lineStride;
+        asm("" : "+r"(panel));  // g++ would give each unrolled step a pointer, and take long to set them up.
         if constexpr (kInWord == 1 && Rows <= 2) {  // Then memory sets the pace, and the hardware stops fetching at each page.
 #pragma GCC unroll 4
           for (int byte = 0; byte < Vectors * kVectorBytes; byte += 64) __builtin_prefetch((const char*)panel + kFarAhead + byte, 0, 2);
@@ -110,66 +109,86 @@ FRIT_INLINE void multiplyTile(const BlockProduct& b, Work& work, i64 top) {
         const i64 end = fetches ? min(k + work.span, last) : last;
         if constexpr (Rows == kTileRows && Vectors == kVectors) {
 #pragma GCC unroll 1
-          for (; k + kUnrolled <= end; k += kUnrolled) {
+          for (const i64 stop = end - kUnrolled * kInWord; k <= stop; k += kUnrolled * kInWord) {
 #pragma GCC unroll 4
-            for (int step = 0; step < kUnrolled; ++step) addStep(k + step);
+            for (int step = 0; step < kUnrolled; ++step) addStep(k + step * kInWord);
           }
         }
 #pragma GCC unroll 1
-        for (; k < end; ++k) addStep(k);
+        for (; k < end; k += kInWord) addStep(k);
       } while (k != last);
-      if (kInWord == 2 && length % 2 != 0) addHalf(length - 1);
+      if (kInWord == 2 && length % 2 != 0) addHalf(last);
     } while (++run != b.runsEnd && (kInWord > 1 || !run->startsSum));
 
-    T* const sums = work.sums + top * work.sumStride;
-    const i64 stride = work.sumStride;
+    const i64 stride = b.sumStride;
+    T* const sums = (T*)b.sums + top * stride + left;
+    const auto each = [&](auto visit) __attribute__((always_inline)) {
+      T* row = sums;
 #pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) {
+      for (int i = 0; i < Rows; ++i, row += stride) {
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) {
-        T* const sum = sums + i * stride + j * W;
-        const V own = kInWord == 4 ? convert<V>(Signed<V>(tile[i][j])) : tile[i][j];
-        store(sum, adds ? load<V>(sum) + own : own);
+        for (int j = 0; j < Vectors; ++j) visit(tile[i][j], row + j * W);
       }
+    };
+    if constexpr (kInWord == 4) each([](V& own, T*) { own = convert<V>(Signed<V>(own)); });
+    if (adds) each([](V& own, T* sum) { own = load<V>(sum) + own; });
+    if constexpr (Rows == kTileRows) {
+      if (run == b.runsEnd && work.finish != nullptr) return finishTile<true>(tile, *work.finish, top, left);
     }
+    each([](V& own, T* sum) { store(sum, own); });
+    if (run == b.runsEnd) return;
   }
 }
 
 template <int Rows, int Vectors>
 [[gnu::noinline]] void multiplyTiles(const BlockProduct& b, Work& work) {
 #pragma GCC unroll 1
-  for (i64 top = 0; top < work.tiles * kTileRows; top += kTileRows) multiplyTile<Rows, Vectors>(b, work, top);
+  for (i64 top = work.top; top < work.bottom; top += kTileRows) {
+    const E* rows[Rows];
+    unsigned sides = 0;
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) rows[i] = (const E*)b.left + work.offsets[top - work.top + i];
+    if (b.outside) {
+#pragma GCC unroll 8
+      for (int i = 0; i < Rows; ++i) sides |= work.guards[top - work.top + i] + b.widestGuard;
+    }
+    const char* panel = work.panel;
+#pragma GCC unroll 1
+    for (i64 left = work.left; left < work.right; left += kWidth, panel += b.right.stride)
+      multiplyTile<Rows, Vectors>(b, work, rows, sides & b.outside, (const T*)panel, top, left);
+  }
 }
 
-/// Picks the smallest tile that covers what is left of the block.
+/// Picks the smallest tile that covers the rectangle's rows, and each of its panels.
 template <int Vectors>
-FRIT_INLINE void multiplyEdge(const BlockProduct& b, Work& work, i64 height, i64 width) {
+FRIT_INLINE void multiplyEdge(const BlockProduct& b, Work& work) {
   if constexpr (Vectors > 1) {
-    if (width <= (Vectors - 1) * W) return multiplyEdge<Vectors - 1>(b, work, height, width);
+    if (work.right - work.left <= (Vectors - 1) * W) return multiplyEdge<Vectors - 1>(b, work);
   }
   if constexpr (Vectors == kVectors) {
-    if (height <= 2) return multiplyTiles<2, Vectors>(b, work);
-    if (height <= 4) return multiplyTiles<4, Vectors>(b, work);
+    if (work.bottom - work.top <= 2) return multiplyTiles<2, Vectors>(b, work);
+    if (work.bottom - work.top <= 4) return multiplyTiles<4, Vectors>(b, work);
   }
   multiplyTiles<kTileRows, Vectors>(b, work);
 }
 
 extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b) {
-  constexpr i64 kWidth = kVectors * W;
   const i64 panels = (b.columns + kWidth - 1) / kWidth, rowBytes = b.depth * sizeof(E);
   const u32 rowLines = b.fetchesRows ? u32(kTileRows * (rowBytes / 64 / kBurst + 1) * kBurst) / u32(panels) : 0;
   const i64 each = b.lookahead->productsPerLine;
   const u32 otherLines = each > 0 ? min(b.columns, kWidth) * min<i64>(b.rows.count, kTileRows) * b.depth / each : 0;
-  alignas(64) T edge[kTileRows * kWidth];
   i64 lastOffsets[kTileRows];
   unsigned lastGuards[kTileRows];
   Work work;
-  work.span = b.fetchesRows || each > 0 ? max<i32>(u32(b.depth) * kBurst / kInWord / (rowLines + otherLines + 1), kUnrolled) / kUnrolled * kUnrolled : 0;
-  for (i64 top = 0; top < b.rows.count; top += work.tiles * kTileRows) {
-    // With one panel, starting a tile takes about as long as a short depth does, so all whole ones go together.
-    work.tiles = panels == 1 && !b.fetchesRows && !b.exact ? max<i64>((b.rows.count - top) / kTileRows, 1) : 1;
+  work.span = b.fetchesRows || each > 0 ? max<i32>(u32(b.depth) * kBurst / kInWord / (rowLines + otherLines + 1), kUnrolled) / kUnrolled * kUnrolled * kInWord : 0;
+  // Starting takes about as long as a short depth does, so whole tiles go together if a last, narrower panel
+  // would still find their rows in the cache.
+  const bool goTogether = !b.fetchesRows && (panels == 1 || b.columns % kWidth == 0 || rowBytes <= kShortRow);
+  for (work.top = 0; work.top < b.rows.count; work.top = work.bottom) {
+    const i64 top = work.top, tiles = (b.rows.count - top) / kTileRows;
+    work.bottom = tiles == 0 ? b.rows.count : top + (goTogether ? tiles : 1) * kTileRows;
     work.offsets = b.rows.offsets + top, work.guards = b.rows.guards + top;
-    if (top + kTileRows > b.rows.count) {  // The last row stands in for those that are missing.
+    if (tiles == 0) {  // The last row stands in for those that are missing.
 #pragma GCC unroll 1
       for (int i = 0; i < kTileRows; ++i) {
         const i64 row = min(top + i, b.rows.count - 1);
@@ -183,22 +202,16 @@ extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const BlockProduct& b
 #pragma GCC unroll 1
     for (i64 row = top + kTileRows; b.fetchesRows && row < min(top + 2 * kTileRows, b.listedRows); ++row)
       *work.nextRows.end++ = {(const char*)((const E*)b.left + b.rows.offsets[row] + b.runs->offset), 0, 1, rowBytes};
-    for (i64 panel = 0; panel < panels; ++panel) {
-      const i64 left = panel * kWidth;
-      const i64 height = min<i64>(b.rows.count - top, kTileRows), width = min(b.columns - left, kWidth);
-      T* const sums = (T*)b.sums + top * b.sumStride + left;
-      const bool overhangs = b.exact && (height < kTileRows || width % W != 0);
+#pragma GCC unroll 1
+    for (work.left = 0; work.left < b.columns; work.left = work.right) {
+      const i64 left = work.left, whole = b.columns / kWidth * kWidth;
+      work.right = left < whole ? whole : b.columns;
       work.lineStride = b.right.lineStride ? b.right.lineStride : min(b.right.width - left, kWidth);
-      work.panel = (const T*)(b.right.start + panel * b.right.stride) + b.right.firstStep * work.lineStride;
-      work.sums = overhangs ? edge : sums;
-      work.sumStride = overhangs ? kWidth : b.sumStride;
-      multiplyEdge<kVectors>(b, work, height, width);
-#pragma GCC unroll 1
-      for (i64 i = 0; overhangs && i < height; ++i) {
-#pragma GCC unroll 1
-        for (i64 j = 0; j < width; j += W)
-          store(sums + i * b.sumStride + j, load<V>(edge + i * kWidth + j), min<i64>(width - j, W));
-      }
+      work.panel = b.right.start + left / kWidth * b.right.stride + b.right.firstStep * work.lineStride * sizeof(T);
+      work.finish = tiles > 0 && work.right % W == 0 ? b.finish : nullptr;
+      multiplyEdge<kVectors>(b, work);
+      if (work.finish != b.finish)
+        finishEdge<V>((T*)b.sums + top * b.sumStride + left, b.sumStride, work.bottom - top, work.right - left, *b.finish, top, left);
     }
   }
 }

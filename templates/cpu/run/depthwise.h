@@ -105,9 +105,12 @@ struct Depthwise {
     for (i64 line = lines.begin; line < lines.end; line += height) {
       tile.firstLine = line - lines.begin;
       tile.lines = least(height, lines.end - line);
-      c.kernel<DepthwiseFunction>(kernel)(tile);
       const i64 first = line * across.results + columns.begin;
-      epilogue.run(c, number, {first, first + tile.lines * columns.size()}, part, c.scratch + sumsAt, group);
+      const Span results{first, first + tile.lines * columns.size()};
+      const Finish finish = epilogue.asFinish(c, number, results, part);
+      tile.finish = finish.to != nullptr ? &finish : nullptr;
+      c.kernel<DepthwiseFunction>(kernel)(tile);
+      if (finish.to == nullptr) epilogue.run(c, number, results, part, c.scratch + sumsAt, group);
     }
   }
 };

@@ -76,6 +76,17 @@ struct TileKernel {
     i64 slot, elementBytes;
   };
 
+  /// If it is an epilogue that a Finish can stand for: the slots of that, with -1 for none.
+  struct FinishSlots {
+    i64 to = -1, scale = -1, shift = -1, addend = -1;
+    i64 low = 0, high = 0;
+    bool hasLow = false, hasHigh = false, hasHardswish = false;
+
+    bool onlyCopies() const {
+      return to >= 0 && shift < 0 && addend < 0 && !hasLow && !hasHigh && !hasHardswish;
+    }
+  };
+
   Loops loops;
   Digits batch, rows, columns;  ///< With a form for each slot, in bytes.
   /// The extent, 0 for the rows or 1 for the columns, that gives the parameter of that name. -1 for none.
@@ -84,7 +95,7 @@ struct TileKernel {
   List<Fetched> fetched;
   i64 tileBytes = 0;        ///< Of an element of the tile. 0 if there is none.
   bool transposed = false;  ///< The rows that callers name are the columns here.
-  bool copies = false;      ///< All that it does is to copy the tile to its first slot.
+  FinishSlots finishing;
 
   /// `tile` holds the rectangle's first element, and its rows lie `stride` elements apart.
   void run(Context& c, i64 matrix, Span down, Span across, const char* tile = nullptr, i64 stride = 0) const {
@@ -106,14 +117,18 @@ struct TileKernel {
     });
   }
 
-  /// If the kernel would only copy the tile to evenly spaced rows of a tensor: those rows. Otherwise none.
-  Strips copyTarget(Context& c, i64 matrix, Span down, Span across) const {
-    if (!copies || rows.runEnd(down.begin) < down.end || columns.runEnd(across.begin) < across.end) return {};
-    const Slot& slot = c.at(loops.slots)[0];
-    const i64 offset =
-        batch.offsetOf(c, matrix) + rows.offsetOf(c, down.begin) + columns.offsetOf(c, across.begin);
-    return {c.at(Place{slot.base, slot.offset + offset}), c.at(rows.strides)[0], down.size(),
-            across.size() * tileBytes};
+  /// Its target is null if no Finish can stand for the kernel on this rectangle.
+  Finish asFinish(const Context& c, i64 matrix, Span down, Span across) const {
+    const FinishSlots& f = finishing;
+    if (f.to < 0 || rows.runEnd(down.begin) < down.end || columns.runEnd(across.begin) < across.end)
+      return {};
+    const Slot* const slots = placeSlots(c, matrix, down.begin, across.begin);
+    const auto at = [&](i64 slot) {
+      return slot < 0 ? nullptr : c.at(Place{slots[slot].base, slots[slot].offset});
+    };
+    const i64* const strides = c.at(rows.strides);
+    return {at(f.to), strides[f.to], at(f.scale), at(f.shift), at(f.addend),  strides[most(f.addend, 0)],
+            f.low,    f.high,        f.hasLow,    f.hasHigh,   f.hasHardswish};
   }
 
   /// Lists the parts of large tensors that `run` will touch, row by row.
@@ -134,21 +149,26 @@ struct TileKernel {
   template <class Visit>
   void forEachPart(Context& c, i64 matrix, Span down, Span across, const Visit& visit) const {
     const Span spans[] = {transposed ? across : down, transposed ? down : across};
-    Slot* const slots = reinterpret_cast<Slot*>(c.scratch + slotsAt);
-    const auto shift = [&](i64 slot, i64 amount) { slots[slot].offset += amount; };
     for (i64 top = spans[0].begin, bottom = 0; top < spans[0].end; top = bottom) {
       bottom = least(rows.runEnd(top), spans[0].end);
       for (i64 left = spans[1].begin, right = 0; left < spans[1].end; left = right) {
         right = least(columns.runEnd(left), spans[1].end);
-        for (i64 slot = 0; slot < loops.slots.count; ++slot) slots[slot] = c.at(loops.slots)[slot];
-        batch.visit(c, matrix, shift);
-        rows.visit(c, top, shift);
-        columns.visit(c, left, shift);
         const i64 start[] = {top - spans[0].begin, left - spans[1].begin};
         const i64 extents[] = {bottom - top, right - left};
-        visit(slots, start, extents);
+        visit(placeSlots(c, matrix, top, left), start, extents);
       }
     }
+  }
+
+  /// Copies the slots into scratch memory, and moves them to one element.
+  Slot* placeSlots(const Context& c, i64 matrix, i64 row, i64 column) const {
+    Slot* const slots = reinterpret_cast<Slot*>(c.scratch + slotsAt);
+    const auto shift = [&](i64 slot, i64 amount) { slots[slot].offset += amount; };
+    for (i64 slot = 0; slot < loops.slots.count; ++slot) slots[slot] = c.at(loops.slots)[slot];
+    batch.visit(c, matrix, shift);
+    rows.visit(c, row, shift);
+    columns.visit(c, column, shift);
+    return slots;
   }
 };
 

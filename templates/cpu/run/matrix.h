@@ -19,6 +19,8 @@ struct MatrixIndex {
 struct GuardField {
   i64 shift, top;
   i64 ownBias, depthBias;
+
+  i64 bitsOf(i64 value) const { return most(least(value, top), 0) << shift; }
 };
 
 /// Room for what `Positions` points at.
@@ -50,11 +52,26 @@ struct Matrix {
       const GuardField field = c.at(guards)[guard];
       const i64 bias = &index == &own ? field.ownBias : field.depthBias;
       index.digits.tabulate(c, span, guard + 1, [&](i64 k, i64 value) {
-        tables.guards[k] = (guard > 0 ? tables.guards[k] : 0) | most(least(value + bias, field.top), 0)
-                                                                    << field.shift;
+        tables.guards[k] = (guard > 0 ? tables.guards[k] : 0) | field.bitsOf(value + bias);
       });
     }
     return {span.size(), tables.offsets, tables.guards, index.run, span.begin % index.run};
+  }
+
+  /// The run that consecutive steps make. It raises each field of `widest` to the run's.
+  DepthRun runAt(const Context& c, Span steps, unsigned& widest) const {
+    i64 values[1 + 32];  // A guard takes a bit at least.
+    for (i64 form = 0; form <= guards.count; ++form) values[form] = 0;
+    depth.digits.visit(c, steps.begin, [&](i64 form, i64 amount) { values[form] += amount; });
+    DepthRun run{values[0], steps.size()};
+    for (i64 guard = 0; guard < guards.count; ++guard) {
+      const GuardField field = c.at(guards)[guard];
+      const i64 bits = field.bitsOf(values[guard + 1] + field.depthBias), mask = (2 * field.top - 1)
+                                                                                 << field.shift;
+      run.guard |= bits;
+      widest = (widest & ~mask) | most(widest & mask, bits);
+    }
+    return run;
   }
 
   /// Packs a row along the depth for each position of the matrix's own index.

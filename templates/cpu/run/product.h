@@ -13,7 +13,8 @@ struct Core {
   i64 elementBytes = 0;  ///< Of sums and panels.
   i64 depthUnit = 1, maxDepth = kMaxPositions;  ///< Of a block.
   i64 scratchAt = 0;
-  Narrow narrow;  ///< If it is set, the panels are its bands.
+  bool finishes = false;  ///< It takes a Finish.
+  Narrow narrow;          ///< If it is set, the panels are its bands.
 
   i64 columnBytes(i64 depth) const {
     return (narrow ? linesOfBand(narrow.encoding, depth) : depth) * elementBytes;
@@ -102,6 +103,9 @@ inline DepthRun* addRun(DepthRun* to, DepthRun run, i64& length) {
 /// A left matrix is read in place only if its runs are at least this long.
 constexpr i64 kMinRun = 8;
 
+/// Consecutive rows of at most so many bytes are one stream, which the hardware prefetches.
+constexpr i64 kMaxStreamedRow = 512;
+
 struct Gemm {
   Core core;
   Matrix left, right;
@@ -189,15 +193,16 @@ struct Gemm {
   void multiplyBlock(Context& c, const Tile& tile, Span steps, bool ends, Lookahead& lookahead) const {
     DepthRun runs[kMaxPositions / kMinRun + 2];
     PositionTables tables;
-    BlockProduct block{.outside = unsigned(leftAt < 0 ? left.outside : 0),
-                       .runs = runs,
-                       .runsEnd = listRuns(c, steps, runs, tables),
-                       .depth = steps.size(),
-                       .adds = steps.begin > 0,
-                       .fetchesRows = leftAt < 0 && left.isLarge && left.depth.digits.run == depth &&
-                                      (left.own.step != steps.size() || !tile.continues),
-                       .lookahead = &lookahead,
-                       .scratch = c.scratch + core.scratchAt};
+    BlockProduct block{
+        .outside = unsigned(leftAt < 0 ? left.outside : 0),
+        .depth = steps.size(),
+        .adds = steps.begin > 0,
+        .fetchesRows = leftAt < 0 && left.isLarge && left.depth.digits.run == depth &&
+                       (left.own.step != steps.size() ||
+                        (!tile.continues && steps.size() * left.elementBytes > kMaxStreamedRow)),
+        .lookahead = &lookahead,
+        .scratch = c.scratch + core.scratchAt};
+    listRuns(c, steps, runs, block);
     // Only whole vectors can be read in place.
     const i64 inPlace = streams && tile.panels == nullptr ? tile.columns.size() / core.lanes * core.lanes : 0;
     const Span rest{tile.columns.begin + inPlace, tile.columns.end};
@@ -206,13 +211,17 @@ struct Gemm {
       const Span strip = tile.rows.piece(top, core.stripRows);
       placeRows(c, tile.matrix, strip, steps, tables, block);
       const bool isWhole = ends && steps.begin == 0;
-      const Strips target =
-          isWhole && !dots ? epilogue.copyTarget(c, tile.matrix, strip, tile.columns) : Strips{};
-      block.exact = target.count > 0;
-      block.sumStride = block.exact ? target.stride / core.elementBytes : sumStride();
+      // AMX writes nothing beyond its sums, so those may be the result. A stream's last columns have a panel.
+      const bool isDirect =
+          ends && !dots &&
+          (core.finishes ? inPlace == 0 || rest.size() == 0 : isWhole && epilogue.finishing.onlyCopies());
+      const Finish finish = isDirect ? epilogue.asFinish(c, tile.matrix, strip, tile.columns) : Finish{};
+      const bool sumsInTarget = finish.to != nullptr && !core.finishes;
+      block.finish = finish.to != nullptr && core.finishes ? &finish : nullptr;
+      block.sumStride = sumsInTarget ? finish.stride / core.elementBytes : sumStride();
       char* const sums =
-          block.exact
-              ? const_cast<char*>(target.start)
+          sumsInTarget
+              ? finish.to
               : c.scratch + sumsAt + (isWhole ? 0 : top - tile.rows.begin) * sumStride() * core.elementBytes;
       const auto multiply = [&](const Panels& part, i64 first, i64 count) {
         block.right = part, block.sums = sums + first * core.elementBytes, block.columns = count;
@@ -223,19 +232,19 @@ struct Gemm {
                   core.panelWidth * core.elementBytes, inPlace, steps.begin, right.depth.step},
                  0, inPlace);
       if (rest.size() > 0) multiply(panels, inPlace, rest.size());
-      if (ends && !block.exact) epilogue.run(c, tile.matrix, strip, tile.columns, sums, sumStride());
+      if (ends && finish.to == nullptr) epilogue.run(c, tile.matrix, strip, tile.columns, sums, sumStride());
     }
   }
 
-  DepthRun* listRuns(const Context& c, Span steps, DepthRun* to, PositionTables& tables) const {
+  void listRuns(const Context& c, Span steps, DepthRun* to, BlockProduct& block) const {
     i64 length = 0;
-    if (leftAt >= 0) return addRun(to, {0, steps.size()}, length);
-    for (i64 step = steps.begin, end = 0; step < steps.end; step = end) {
+    block.runs = to;
+    if (leftAt >= 0) to = addRun(to, {0, steps.size()}, length);
+    for (i64 step = steps.begin, end = 0; leftAt < 0 && step < steps.end; step = end) {
       end = least(left.depth.digits.runEnd(step), steps.end);
-      left.positions(c, left.depth, {step, step + 1}, tables);
-      to = addRun(to, {tables.offsets[0], end - step, left.outside != 0 ? tables.guards[0] : 0}, length);
+      to = addRun(to, left.runAt(c, {step, end}, block.widestGuard), length);
     }
-    return to;
+    block.runsEnd = to;
   }
 
   void placeRows(Context& c, i64 matrix, Span strip, Span steps, PositionTables& tables,
@@ -261,13 +270,16 @@ struct Product {
   Place panels;              ///< Of the right matrix, if they were prepared.
   i64 down = 1, across = 1;  ///< The tiles of one matrix.
   bool byRows = false;       ///< Tasks in a row share their rows, and not their columns.
+  bool byMatrices = false;   ///< They go through the batch first, as the groups of a pixel lie side by side.
   /// The step that reads prepared panels next, if it comes soon, and its tasks. Memory would idle at the end
   /// of this step and hold up the start of that one, so each thread fetches what it will need first.
   List<Product> successor;
   i64 successorTasks = 0;
 
   Gemm::Tile tileOf(const Context& c, i64 task, bool isFirst) const {
-    const i64 matrix = task / (down * across), within = task % (down * across);
+    const i64 matrix = byMatrices ? task % gemm.batches : task / (down * across);
+    const i64 within = byMatrices ? task / gemm.batches : task % (down * across);
+    isFirst |= byMatrices;
     const i64 row = byRows ? within / across : within % down,
               column = byRows ? within % across : within / down;
     return {matrix,

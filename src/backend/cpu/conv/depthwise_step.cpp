@@ -64,6 +64,12 @@ void chooseTiles(run::Depthwise& step, int64_t images, bool inPlace, int64_t lan
   step.sumLines = std::clamp<int64_t>(kSumBytes / (across.tile * step.group * bytes), 1, down.tile);
 }
 
+/// Starting a run takes about as long as one more result.
+int chooseRun(int64_t columns) {
+  return std::ranges::min({kDepthwiseRun, 7, 5}, {},
+                          [&](int run) { return ceilDivide(columns, run) * (run + 1); });
+}
+
 }  // namespace
 
 bool hasNarrowGroups(const Convolution& convolution, const PlanWriter& writer) {
@@ -129,6 +135,8 @@ void addDepthwiseStep(Convolution convolution, PlanWriter& writer, run::List<run
                              down.pixelsOf({0, down.tile}).size() * across.pixelsOf({0, across.tile}).size(),
                              step.group, writer);
   step.epilogue = describeEpilogue(product, step.sumLines * across.tile, step.group, step.group, writer);
+  if (step.epilogue.finishing.addend >= 0)
+    step.epilogue.finishing = {};  // In place, it could be added twice.
   step.sumsAt = writer.scratch((step.sumLines * across.tile + kDepthwiseRun) * step.group * bytes);
 
   product.batch.clear();
@@ -142,16 +150,14 @@ void addDepthwiseStep(Convolution convolution, PlanWriter& writer, run::List<run
     step.filter = describeMatrix(product, filter, Packs::Lines, writer);
     step.weightsAt = writer.scratch(down.taps * across.taps * step.group * bytes);
   }
-  const int run =
-      kDepthwiseRun - (roundUp(across.tile, kDepthwiseRun - 1) < roundUp(across.tile, kDepthwiseRun) ? 1 : 0);
   step.kernel = gemmKernel(
       "depthwise.cpp",
       {{"type", elementType(product.dtype)},
-       {"run", std::to_string(run)},
+       {"run", std::to_string(chooseRun(across.tile))},
        {"members", std::to_string(member < 0 ? 1 : product.extents[member])},
        {"strip", std::to_string(across.dilation == 1 && across.taps <= kMaxStrip ? across.taps : 1)},
        {"stride", std::to_string(across.stride)}},
-      writer);
+      writer, {"gemm/finish.h"});
   const int64_t tiles = ceilDivide(down.results, down.tile) * ceilDivide(across.results, across.tile) *
                         ceilDivide(step.channels, step.group);
   writer.addStep(run::Step::Depthwise, step, {0, images * tiles}, parallel);

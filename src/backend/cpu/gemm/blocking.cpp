@@ -185,7 +185,12 @@ Blocking chooseBlocking(const Product& product, const run::Core& core, bool isPa
   if (isOnTiles(core)) down = ceilDivide(rows, core.stripRows);
   down = std::min(down, ceilDivide(rows, core.rowUnit));
 
-  const bool byRows = isPacked && threads > 1 && product.batch.empty() && sharesOutRows(product, threads);
+  // The groups of a convolution share cache lines, or at least pages. Each thread then takes whole pixels.
+  blocking.byMatrices = isPacked && !product.batch.empty() && !left.axes.empty() &&
+                        left.form.strides[product.batch.back()] < left.form.strides[left.axes.back()] &&
+                        rows >= kStripRows * threads && sharesOutRows(product, threads);
+  const bool byRows = blocking.byMatrices ||
+                      (isPacked && threads > 1 && product.batch.empty() && sharesOutRows(product, threads));
   if (byRows) down = std::min(roundUp(down, threads), ceilDivide(rows, core.rowUnit));
 
   // Cut further where that lets the busiest thread finish sooner.

@@ -19,6 +19,7 @@ struct Blocking {
   bool streams = false;
   bool keeps = false;
   bool byRows = false;
+  bool byMatrices = false;
   int64_t down = 1;  ///< The tiles of one matrix.
   int64_t across = 1;
   int64_t rows = 1;

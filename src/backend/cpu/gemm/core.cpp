@@ -69,7 +69,8 @@ void requestCore(run::Core& core, const Product& product, int64_t rows, bool dot
                                 {"type", elementType(product.dtype)},
                                 {"columns", isOneColumn ? "1" : "4"},
                                 {"vectors", std::to_string(core.panelWidth / core.lanes)}},
-                               writer, {"isa/dots.h"});
+                               writer, {"isa/dots.h", "gemm/finish.h"});
+    core.finishes = !dots;
   }
 }
 

@@ -1,5 +1,6 @@
 #include "backend/cpu/gemm/gemm.h"
 
+#include "backend/cpu/gemm/finish.h"
 #include "backend/cpu/gemm/narrow.h"
 #include "contraction/integers.h"
 
@@ -41,9 +42,11 @@ Digest recipeOf(const Product& product, const run::Preparation& how, const Sched
 run::TileKernel describeEpilogue(const Product& product, int64_t rows, int64_t columns, int64_t stride,
                                  PlanWriter& writer) {
   const auto& [left, right] = product.factors;
-  return describeTileKernel(
+  run::TileKernel epilogue = describeTileKernel(
       product.epilogue,
       {product.batch, left.axes, right.axes, rows, columns, stride, !storesAlongColumns(product)}, writer);
+  if (!epilogue.transposed) epilogue.finishing = findFinish(product);
+  return epilogue;
 }
 
 run::Place preparePanels(const Product& product, run::Preparation how, bool once, PlanWriter& writer) {
@@ -113,6 +116,10 @@ run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& b
                  .keeps = blocking.keeps};
   const int64_t strip = std::min(core.stripRows, gemm.tileRows);
   gemm.epilogue = describeEpilogue(product, strip, gemm.tileColumns, gemm.sumStride(), writer);
+  const int64_t target = core.finishes ? gemm.epilogue.finishing.to : -1;
+  if (target >= 0 && Runs(product, product.epilogue.forms[target], left.axes).step * core.elementBytes <=
+                         run::kMaxStreamedRow)
+    gemm.epilogue.fetched = {};
   gemm.sumsAt = writer.scratch(roundUp(gemm.tileRows, core.rowUnit) * gemm.sumStride() * core.elementBytes);
   if (packsLeft) gemm.leftAt = writer.scratch(strip * gemm.rowStride() * core.elementBytes);
   const int64_t blocks = gemm.keeps ? ceilDivide(gemm.depth, gemm.blockDepth) : 1;
@@ -127,7 +134,8 @@ run::Product describeProduct(const Product& product, const run::Core& core, bool
   return {.gemm = describeGemm(product, core, blocking, isPacked, writer),
           .down = blocking.down,
           .across = blocking.across,
-          .byRows = blocking.byRows};
+          .byRows = blocking.byRows,
+          .byMatrices = blocking.byMatrices};
 }
 
 }  // namespace frit::cpu

@@ -50,10 +50,15 @@ std::optional<Method> addGemmStep(Product product, PlanWriter& writer) {
   if (isPacked) step.panels = preparePanels(product, {.core = step.gemm.core}, true, writer);
   writer.addStep(run::Step::Product, step, {0, step.gemm.batches * step.down * step.across}, parallel);
   if (isPacked && step.gemm.rows > 1) linkToPredecessor(writer.plan);
+  const auto& finishing = step.gemm.epilogue.finishing;
+  const bool finishes = step.gemm.core.finishes && finishing.to >= 0 && !finishing.onlyCopies();
   return Method{step.gemm.dots    ? "gemm, dots"
                 : isOnTiles(core) ? "gemm, AMX"
                                   : "gemm",
-                isPacked ? "its weights are packed once" : nullptr, "cpu::gemm"};
+                !isPacked  ? nullptr
+                : finishes ? "its weights are packed once, and its epilogue runs in registers"
+                           : "its weights are packed once",
+                "cpu::gemm"};
 }
 
 }  // namespace frit::cpu

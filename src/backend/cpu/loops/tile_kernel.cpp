@@ -44,17 +44,13 @@ run::TileKernel describeTileKernel(const FusedKernel& kernel, TileLayout layout,
       if (std::ranges::none_of(fetched, sharesMemory)) fetched.push_back({access.slot, bytes[access.slot]});
     }
   }
-  const Kernel& code = kernel.code;
   run::TileKernel tile{.batch = describeDigits(kernel.extents, layout.batch, kernel.forms, bytes, writer),
                        .rows = describeDigits(kernel.extents, layout.rows, kernel.forms, bytes, writer),
                        .columns = describeDigits(kernel.extents, layout.columns, kernel.forms, bytes, writer),
                        .slotsAt = writer.scratch(std::ssize(kernel.forms) * sizeof(Slot)),
                        .fetched = writer.list(fetched),
                        .tileBytes = layout.tileStride > 0 ? bytes.back() : 0,
-                       .transposed = layout.transposed,
-                       .copies = layout.tileStride > 0 && !layout.transposed && code.size() == 2 &&
-                                 code[0].slot == 1 && code[0].dtype == code[1].dtype &&
-                                 kernel.forms[0].strides[column] == 1};
+                       .transposed = layout.transposed};
 
   // Tune for the largest rectangle that has one stride in each direction.
   FusedKernel part = kernel;
