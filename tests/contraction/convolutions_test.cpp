@@ -171,6 +171,19 @@ TEST_CASE("groups that are narrower than a vector run on the depthwise core") {
   });
 }
 
+TEST_CASE("a few bound filters for each channel run on the depthwise core") {
+  for (const int64_t filters : {2, 3}) {
+    Trial trial(filters);
+    const int64_t channels = trial.between(9, 20);
+    trial.graph.output(trial.graph.call(
+        "aten::conv2d", {trial.scattered({2, channels, 9, 13}), trial.weight({filters * channels, 1, 3, 3}),
+                         trial.weight({filters * channels}), 4 - filters, 1, 1, channels}));
+    const CounterDelta convolutions("cpu::depthwise");
+    trial.check(FusionCompiler());
+    CHECK(convolutions() == 1);
+  }
+}
+
 TEST_CASE("a transposed convolution with few channels is still a product") {
   Trial trial(0);
   trial.graph.output(trial.graph.call(

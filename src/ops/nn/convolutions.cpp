@@ -109,6 +109,7 @@ class Convolution {
            str(weight_.shape()));
     }
     divideChannels(options.groups, options.transposed);
+    if (!options.transposed) repeatSharedChannels();
     windows_ = makeWindows({weight_.shape().begin() + 2, weight_.shape().end()}, options.stride,
                            options.padding.isString() ? 0 : options.padding, options.dilation);
     const bool same = options.padding.isString() && options.padding.string() != "valid";
@@ -224,6 +225,21 @@ class Convolution {
       fail("bias is {} {}, not {} {}", name(bias_.dtype()), str(bias_.shape()), name(input_.dtype()),
            str(outputs));
     }
+  }
+
+  /// Where a few filters share each channel, a copy of it for each makes an ordinary depthwise convolution.
+  void repeatSharedChannels() {
+    const int64_t filters = channels_.groups * channels_.members;
+    if (!isOnCpu_ || !isOverOneChannel() || !channels_.split() || filters < kMinGemmFilters ||
+        !isBound(*weight_))
+      return;
+    Stage repeated = *compute(withSize(input_.shape(), 1, filters), [&](Indices at) {
+      at[1] = at[1] / channels_.members;
+      return input_.load(std::move(at));
+    });
+    repeated.strides = channelsLast(repeated.shape, 1);
+    input_ = StageRef(std::move(repeated));
+    channels_ = {filters, 1};
   }
 
   int64_t shrunkSize(int64_t extent, const Window& window) const {
