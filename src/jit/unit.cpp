@@ -11,6 +11,8 @@ namespace {
 
 /// Less text than this compiles faster than another compiler starts, reads the preludes and links.
 constexpr size_t kSmallestUnitBytes = 1024;
+/// On average, a loop that the compiler unrolls costs it as much as so much more text.
+constexpr size_t kUnrolledLoopBytes = 2000;
 
 /// The position of the first `closing` or line end from `position` that no backslash escapes.
 size_t findUnescaped(std::string_view text, size_t position, char closing) {
@@ -18,6 +20,15 @@ size_t findUnescaped(std::string_view text, size_t position, char closing) {
     position += text[position] == '\\' ? 2 : 1;
   }
   return std::min(position, text.size());
+}
+
+/// The length of plain text that would take as long to compile.
+size_t effortOf(const KeyedKernel& kernel) {
+  const std::string& text = kernel.source->text;
+  size_t bytes = text.size();
+  for (size_t at = 0; (at = text.find("#pragma GCC unroll", at)) != std::string::npos; ++at)
+    bytes += kUnrolledLoopBytes;
+  return bytes;
 }
 
 }  // namespace
@@ -62,18 +73,17 @@ std::vector<KeyedKernel> keyKernels(const std::vector<KernelSource>& kernels, co
 }
 
 std::vector<CompileUnit> splitIntoUnits(std::vector<KeyedKernel> kernels, size_t cores) {
-  const auto bytesOf = [](const KeyedKernel& kernel) { return kernel.source->text.size(); };
   size_t total = 0;
-  for (const KeyedKernel& kernel : kernels) total += bytesOf(kernel);
+  for (const KeyedKernel& kernel : kernels) total += effortOf(kernel);
   const size_t count = std::min({cores, kernels.size(), std::max<size_t>(total / kSmallestUnitBytes, 1)});
 
-  std::ranges::stable_sort(kernels, std::greater(), bytesOf);
+  std::ranges::stable_sort(kernels, std::greater(), effortOf);
   std::vector<CompileUnit> units(count);
   std::vector<size_t> sizes(count);
   for (const KeyedKernel& kernel : kernels) {
     const auto smallest = std::ranges::min_element(sizes);
     units[smallest - sizes.begin()].push_back(kernel);
-    *smallest += bytesOf(kernel);
+    *smallest += effortOf(kernel);
   }
   return units;
 }
