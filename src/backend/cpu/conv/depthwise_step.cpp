@@ -66,8 +66,8 @@ void chooseTiles(run::Depthwise& step, int64_t images, bool inPlace, int64_t lan
 
 /// Starting a run takes about as long as one more result.
 int chooseRun(int64_t columns) {
-  return std::ranges::min({kDepthwiseRun, 7, 5}, {},
-                          [&](int run) { return ceilDivide(columns, run) * (run + 1); });
+  constexpr std::array kRuns{kDepthwiseRun, 7, 5};
+  return *std::ranges::min_element(kRuns, {}, [&](int run) { return ceilDivide(columns, run) * (run + 1); });
 }
 
 }  // namespace
