@@ -71,6 +71,13 @@ def test_int8_neither_saturates_nor_loses_a_row_to_its_outlier(rows):
     assert error_of(run(linear(weight), "int8", x)[0], x @ weight.T) < BOUNDS["int8"]
 
 
+@pytest.mark.parametrize("depth", [4096, 32768])
+def test_int8_sums_of_deep_rows_with_an_outlier_do_not_overflow(depth):
+    weight, x = torch.ones(32, depth), torch.ones(9, depth)
+    x[:, 0] = 12.7  # just enough for a remainder
+    assert error_of(run(linear(weight), "int8", x)[0], x @ weight.T) < BOUNDS["int8"]
+
+
 @pytest.mark.parametrize("precision", BOUNDS)
 def test_special_values_stay_in_their_rows_and_columns(precision):
     x, weight = torch.randn(20, 128), torch.randn(48, 128)
@@ -288,7 +295,7 @@ def test_other_instruction_sets(flags, needs):
     with open("/proc/cpuinfo") as features:
         if needs not in features.read().split():
             pytest.skip(f"this processor lacks {needs}")
-    chosen = "keep_their_integers or error_is or rounded_operands or saturates or special_values"
+    chosen = "keep_their_integers or error_is or rounded_operands or saturates or overflow or special_values"
     command = [sys.executable, "-m", "pytest", "-q", "-x", __file__, "-k", chosen]
     subprocess.run(command, env={**os.environ, "FRIT_CXXFLAGS": flags}, check=True)
 

@@ -58,21 +58,30 @@ struct Dots {
     asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left ^ signs), "w"(right));
     return sub(sums, lost);
 #else
-    using Bits = Unsigned<Halves>;
-    return sums + sumProducts(Halves(left) & 0xff, Halves(Bits(right) << 8) >> 8) +
-           sumProducts(Halves(Bits(left) >> 8), Halves(right) >> 8);
+    sums = addHalves(sums, widenBytes<false>(left, 0), widenBytes<true>(right, 0));
+    return addHalves(sums, widenBytes<false>(left, 1), widenBytes<true>(right, 1));
 #endif
   }
 
- private:
-  FRIT_INLINE static Words sumProducts(Halves left, Halves right) {
+  /// The even or the odd bytes of each word, as 16-bit integers.
+  template <bool IsSigned>
+  FRIT_INLINE static Words widenBytes(Words words, bool odd) {
+    const auto bits = Unsigned<Halves>(words);
+    if constexpr (IsSigned) return Words(Halves(odd ? bits : bits << 8) >> 8);
+    if constexpr (!IsSigned) return Words(odd ? bits >> 8 : bits & 0xff);
+  }
+
+  /// Adds to each lane the products of its two 16-bit integers on the left with those on the right.
+  FRIT_INLINE static Words addHalves(Words sums, Words left, Words right) {
 #ifdef __AVX2__
-    Words sums;
-    asm("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(left), "v"(right));
+    Words products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(sums), "=&v"(products)
+                 : "v"(left), "v"(right));
     return sums;
 #else
-    const auto low = [](Halves x) { return Words(Unsigned<Words>(x) << 16) >> 16; };
-    return low(left) * low(right) + (Words(left) >> 16) * (Words(right) >> 16);
+    const auto low = [](Words x) { return Words(Unsigned<Words>(x) << 16) >> 16; };
+    return sums + low(left) * low(right) + (left >> 16) * (right >> 16);
 #endif
   }
 };

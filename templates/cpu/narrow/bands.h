@@ -64,7 +64,7 @@ FRIT_INLINE void decodeNibbles(const Words* from, i64 units, Words* to) {
 /// What the sums of bytes stand for.
 template <Encoding E>
 FRIT_INLINE V valueOfSums(Words sums, const RowScale& row, Words scales, Words totals) {
-  sums -= row.zero * totals;
+  sums = sub(sums, mul(splat<Words>(row.zero), totals));
   if constexpr (E == Encoding::Integers) return convert<V>(sums - row.total * scales);
   return fma(convert<V>(sums), V(scales) * row.scale, splat<V>(row.shared));
 }

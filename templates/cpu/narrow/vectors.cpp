@@ -8,6 +8,9 @@ constexpr Encoding E = Encoding::${encoding};
 constexpr int kBands = ${vectors};
 /// So few rows decode nibbles in registers. More share the bytes of one decoding.
 constexpr int kFewRows = 2;
+/// Without an instruction for bytes, both sides multiply as 16-bit integers. Widening them first leaves room to join
+/// a row with its remainder, which would take as long again. A unit becomes two: its even bytes, and its odd ones.
+constexpr bool kWidens = ${widens};
 
 /// The bands that lie side by side in the registers.
 struct Group {
@@ -40,7 +43,9 @@ template <int Rows, bool Streams, bool Decodes = false>
       const Words left = splat<Words>(rows[i][word]);
 #pragma GCC unroll 4
       for (int j = 0; j < kBands; ++j)
-        sums[i][j] = E == Encoding::Pairs ? Words(Dots::addPairs(V(sums[i][j]), left, right[j])) : Dots::addQuads(sums[i][j], left, right[j]);
+        sums[i][j] = E == Encoding::Pairs ? Words(Dots::addPairs(V(sums[i][j]), left, right[j]))
+                     : kWidens            ? Dots::addHalves(sums[i][j], left, right[j])
+                                          : Dots::addQuads(sums[i][j], left, right[j]);
     }
   };
   for (i64 unit = 0, units = p.left.units; unit < units; ++unit) {
@@ -100,33 +105,74 @@ template <int Rows, bool Streams, bool Decodes = false>
   }
 }
 
+/// A row takes up to 7 more bits from its remainder. Its outliers leave it a mean of under 254 / 12 steps, so up to
+/// a depth of 4,096 its sums still fit 32 bits. Deeper rows take fewer.
+FRIT_INLINE EncodedRows widenRows(const EncodedRows& from, char* to) {
+  using Halves = Dots::Halves;
+  const i64 units = 2 * from.units, tiles = (from.rows + kUnitRows - 1) / kUnitRows * units;
+  const EncodedRows wide{to, (RowScale*)(to + tiles * kTileBytes), units, from.rows, from.rows};
+  const i16 finer = 128 / ((from.units + 63) / 64);
+  for (i64 row = 0; row < from.count; ++row) {
+    const bool isRemainder = row >= from.rows;
+    RowScale& scale = wide.scales[from.scales[row].row];
+    if (isRemainder) scale.scale /= finer, scale.zero *= finer;
+    if (!isRemainder) scale = from.scales[row];
+    const char* bytes = rowOf(from, row);
+    char* halves = rowOf(wide, scale.row);
+    for (i64 unit = 0; unit < units; bytes += unit++ % 2 * kTileBytes, halves += kTileBytes) {
+#pragma GCC unroll 4
+      for (int at = 0; at < kUnitWords * 4; at += kVectorBytes) {
+        const Halves own = Halves(Dots::widenBytes<false>(FRIT_AT(Words, bytes + at), unit % 2));
+        Halves& sum = *(Halves*)(halves + at);
+        sum = isRemainder ? sum * finer + (((own - i16(kMiddleByte)) * finer + 128) >> 8) : own;
+      }
+    }
+  }
+  return wide;
+}
+
+/// Copies the group's bands as the tiles take them: as bytes, or widened.
+FRIT_INLINE void prepareBands(const NarrowProduct& p, Group& group, Words* to) {
+  const char* const start = group.start;
+  group.start = (const char*)to;
+  group.bandBytes = (linesOfHeader(E) + (kWidens ? 2 : 1) * p.left.units * kUnitWords) * kVectorBytes;
+  for (i64 j = 0; j < kBands && group.column + j * W < p.columns; ++j) {
+    const Words* from = (const Words*)(start + j * p.bandBytes);
+    *to++ = *from++, *to++ = *from++;
+    for (i64 unit = 0; unit < p.left.units; ++unit, from += linesOfUnit(E), to += (kWidens ? 2 : 1) * kUnitWords) {
+      if constexpr (E == Encoding::Nibbles) decodeNibbles(from, 1, to);
+#pragma GCC unroll 1
+      for (int k = 0; kWidens && k < kUnitWords; ++k) {
+        const Words bytes = E == Encoding::Nibbles ? to[k] : from[k];
+        to[k] = Dots::widenBytes<true>(bytes, 0), to[k + kUnitWords] = Dots::widenBytes<true>(bytes, 1);
+      }
+    }
+  }
+}
+
 extern "C" [[gnu::visibility("default")]] void FRIT_KERNEL(const NarrowProduct& p) {
   constexpr bool kHasNibbles = E == Encoding::Nibbles;
-  const i64 rows = p.left.count, turns = (rows + kTileRows - 1) / kTileRows;
-  const i64 pace = kBands * p.bandBytes / (turns * p.left.units * kUnitWords) + 1;
+  NarrowProduct tiled = p;
+  Words* const room = (Words*)p.scratch;
+  if constexpr (kWidens) tiled.left = widenRows(p.left, (char*)(room + kBands * (linesOfHeader(E) + 2 * p.left.units * kUnitWords)));
+  const i64 rows = tiled.left.count, turns = (rows + kTileRows - 1) / kTileRows;
+  const i64 pace = kBands * p.bandBytes / (turns * tiled.left.units * kUnitWords) + 1;
   for (i64 column = 0; column < p.columns; column += kBands * W) {
     const char* const start = p.bands + column / W * p.bandBytes;
     Group group{column, start, p.bandBytes, start + kBands * p.bandBytes, pace};
-    if (rows <= kFewRows) {
+    if (!kWidens && rows <= kFewRows) {
       (rows == 1 ? multiplyRows<1, true, kHasNibbles> : multiplyRows<2, true, kHasNibbles>)(p, 0, group);
       continue;
     }
-    if constexpr (kHasNibbles) {
-      group.start = p.scratch;
-      group.bandBytes = (linesOfHeader(E) + p.left.units * kUnitWords) * kVectorBytes;
-      for (i64 j = 0; j < kBands && column + j * W < p.columns; ++j) {
-        const Words* from = (const Words*)(start + j * p.bandBytes);
-        Words* to = (Words*)(p.scratch + j * group.bandBytes);
-        to[0] = from[0], to[1] = from[1];
-        decodeNibbles(from + linesOfHeader(E), p.left.units, to + linesOfHeader(E));
-      }
+    if constexpr (kHasNibbles || kWidens) {
+      prepareBands(p, group, room);
     } else if (turns == 1) {
       multiplyRows<kTileRows, true>(p, 0, group);
       continue;
     }
     for (i64 top = 0; top < rows; top += kTileRows) {
       const i64 rest = rows - top;
-      (rest > 4 ? multiplyRows<kTileRows, false> : rest > 2 ? multiplyRows<4, false> : multiplyRows<2, false>)(p, top, group);
+      (rest > 4 ? multiplyRows<kTileRows, false> : rest > 2 ? multiplyRows<4, false> : multiplyRows<2, false>)(tiled, top, group);
     }
   }
 }

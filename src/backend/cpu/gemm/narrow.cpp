@@ -103,6 +103,9 @@ bool orientNarrow(Product& product, const PlanWriter& writer) {
 
 bool hasAmx(const HostTarget& target) { return target.has("__AMX_BF16__") || target.has("__AMXBF16__"); }
 bool hasPairs(const HostTarget& target) { return target.has("__AVX512BF16__") && !hasAmx(target); }
+bool hasQuads(const HostTarget& target) {
+  return target.has("__AVX512VNNI__") || target.has("__AVXVNNI__") || target.has("__ARM_FEATURE_DOTPROD");
+}
 
 /// Whether the ordinary core could read the rows where they lie, if they were stored as `wordElement` says.
 bool suitsWords(const Product& product, Encoding encoding, int64_t rows, const PlanWriter& writer) {
@@ -162,9 +165,7 @@ std::optional<run::Core> chooseNarrowCore(const Product& product, int64_t rows, 
   const int64_t remainders = !keepsIntegers || precision >= Precision::Int8 ? 0
                              : precision == Precision::Bf16                 ? 1
                                                                             : 2;
-  const bool hasQuads = writer.target.has("__AVX512VNNI__") || writer.target.has("__AVXVNNI__") ||
-                        writer.target.has("__ARM_FEATURE_DOTPROD");
-  if (remainders > 0 && !hasQuads && rows > kPlainRows) return {};
+  if (remainders > 0 && !hasQuads(writer.target) && rows > kPlainRows) return {};
   if (encoding == Encoding::Pairs && !onTiles && !hasPairs(writer.target) && rows > kPlainRows) return {};
   const bool inPlace =
       product.factors[0].dtype == wordElement(encoding) && suitsWords(product, encoding, rows, writer);
@@ -202,12 +203,17 @@ run::Gemm describeNarrowGemm(const Product& product, run::Core core, int64_t row
   const bool packsLeft = run == 0 || depth / run > run::kMaxNarrowRuns;
   run::Narrow& narrow = core.narrow;
   const std::string encoding = namesOf(narrow.encoding).hole;
+  const bool widens = (narrow.encoding == Encoding::Bytes || narrow.encoding == Encoding::Nibbles) &&
+                      narrow.onTiles == 0 && narrow.remainders == 0 &&
+                      product.count(left.axes) > kPlainRows && !hasQuads(writer.target);
   requestEncoder(core, product, isPacked, writer);
   narrow.multiply =
       narrow.onTiles != 0
           ? gemmKernel("narrow/tiles.cpp", {{"encoding", encoding}}, writer, {"narrow/bands.h", "isa/amx.h"})
           : gemmKernel(narrow.encoding == Encoding::Blocks ? "narrow/blocks.cpp" : "narrow/vectors.cpp",
-                       {{"encoding", encoding}, {"vectors", std::to_string(core.panelWidth / core.lanes)}},
+                       {{"encoding", encoding},
+                        {"vectors", std::to_string(core.panelWidth / core.lanes)},
+                        {"widens", widens ? "true" : "false"}},
                        writer, {"narrow/bands.h"});
 
   const int64_t encodedRows =
@@ -219,12 +225,12 @@ run::Gemm describeNarrowGemm(const Product& product, run::Core core, int64_t row
   narrow.rowsAt = writer.scratch(sizeof(EncodedRows));
   narrow.tilesAt = writer.scratch(encodedRows * words * bytes);
   narrow.scalesAt = writer.scratch(encodedRows * sizeof(RowScale));
-  // For decoded nibbles, and on AMX for the sums of bytes.
-  narrow.scratchAt = writer.scratch(narrow.onTiles != 0
-                                        ? (kMaxBlockUnits * kUnitWords + encodedRows) * 2 * core.lanes * bytes
-                                    : narrow.encoding == Encoding::Nibbles
-                                        ? (linesOfHeader(narrow.encoding) + words) * core.panelWidth * bytes
-                                        : 0);
+  // For bands that are decoded or widened, then widened rows with their scales; on AMX, for sums of bytes.
+  const int64_t lines = linesOfHeader(narrow.encoding) + (widens ? 2 : 1) * words;
+  int64_t room = widens || narrow.encoding == Encoding::Nibbles ? lines * core.panelWidth * bytes : 0;
+  if (widens) room += roundUp(rows, kUnitRows) * (2 * words * bytes + static_cast<int64_t>(sizeof(RowScale)));
+  if (narrow.onTiles != 0) room = (kMaxBlockUnits * kUnitWords + encodedRows) * 2 * core.lanes * bytes;
+  narrow.scratchAt = writer.scratch(room);
 
   run::Gemm gemm{.core = core,
                  .left = describeMatrix(product, left, packsLeft ? Packs::Rows : Packs::Nothing, writer),
