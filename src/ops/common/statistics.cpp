@@ -79,6 +79,7 @@ Moments momentsAbout(const StageRef& pivot, const Reduction& over, double correc
                      const ComputeBody& deviation) {
   const DType wide = pivot.dtype();
   const StageRef residual = over.mean(wide, deviation);
+  const StageRef deviations = over.reduce(Op::Add, wide, deviation);
   const StageRef squares = over.reduce(Op::Add, wide, [&](const Indices& at) {
     const Expr value = deviation(at);
     return value * value;
@@ -87,7 +88,10 @@ Moments momentsAbout(const StageRef& pivot, const Reduction& over, double correc
   const StageRef variance = compute(over.kept(), [&](const Indices& at) {
     const Expr sum = squares.load(at);
     const Expr offset = residual.load(at);
-    const Expr corrected = maximum(sum - offset * offset * realParameter(count, wide), 0);
+    // The squares about `offset`. Where that is most of each deviation, the products must not be rounded.
+    const Expr total = deviations.load(at);
+    const Expr excess = apply(Op::Fma, offset, realParameter(count, wide), -total);
+    const Expr corrected = maximum(apply(Op::Fma, offset, excess, apply(Op::Fma, -offset, total, sum)), 0);
     return select(isInfinite(sum), sum, corrected) / realParameter(std::max(0.0, count - correction), wide);
   });
   return {pivot, residual, variance};
