@@ -64,7 +64,8 @@ void chooseTiles(run::Depthwise& step, int64_t images, bool inPlace, int64_t lan
   step.sumLines = std::clamp<int64_t>(kSumBytes / (across.tile * step.group * bytes), 1, down.tile);
 }
 
-/// Starting a run takes about as long as one more result.
+/// Images that start at 224 or 320 pixels shrink to multiples of 7 or 5. Starting a run takes about as long
+/// as one more result.
 int chooseRun(int64_t columns) {
   constexpr std::array kRuns{kDepthwiseRun, 7, 5};
   return *std::ranges::min_element(kRuns, {}, [&](int run) { return ceilDivide(columns, run) * (run + 1); });

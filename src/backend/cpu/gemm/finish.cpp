@@ -1,9 +1,8 @@
 #include "backend/cpu/gemm/finish.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "backend/cpu/loops/tuning.h"
+#include "backend/cpu/loops/loop_step.h"
 
 namespace frit::cpu {
 namespace {
@@ -38,10 +37,7 @@ class FinishFinder {
  private:
   const Instruction& operand(int number) const { return code_[now_->operands[number]]; }
 
-  int64_t bitsOf(double number) const {
-    return product_.dtype == DType::Float32 ? std::bit_cast<int32_t>(static_cast<float>(number))
-                                            : std::bit_cast<int64_t>(number);
-  }
+  int64_t bitsOf(double number) const { return passedBits(Scalar::ofReal(number), product_.dtype); }
 
   bool isSum(const Instruction& value) const {
     return value.op == Op::Load && value.slot + 1 == std::ssize(product_.epilogue.forms);

@@ -116,6 +116,7 @@ run::Gemm describeGemm(const Product& product, run::Core core, const Blocking& b
                  .keeps = blocking.keeps};
   const int64_t strip = std::min(core.stripRows, gemm.tileRows);
   gemm.epilogue = describeEpilogue(product, strip, gemm.tileColumns, gemm.sumStride(), writer);
+  // A core that finishes short rows writes them as one stream, which the hardware prefetches.
   const int64_t target = core.finishes ? gemm.epilogue.finishing.to : -1;
   if (target >= 0 && Runs(product, product.epilogue.forms[target], left.axes).step * core.elementBytes <=
                          run::kMaxStreamedRow)

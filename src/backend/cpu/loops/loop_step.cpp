@@ -91,12 +91,8 @@ class LoopDescriber {
     Shape scalars(kernel_.parameters.size());
     Shape sizes(slots_.size(), 1);
     for (const Instruction& instruction : kernel_.code) {
-      if (instruction.op == Op::Parameter) {
-        const Scalar value = kernel_.parameters[instruction.slot];
-        const bool isSingle = computeType(instruction.dtype) == DType::Float32;
-        scalars[instruction.slot] =
-            isSingle ? std::bit_cast<int32_t>(static_cast<float>(value.real())) : value.bits;
-      }
+      if (instruction.op == Op::Parameter)
+        scalars[instruction.slot] = passedBits(kernel_.parameters[instruction.slot], instruction.dtype);
       if (!instruction.hasForm()) continue;
       const Form& form = kernel_.forms[instruction.slot];
       const auto [base, offset] = writer_.place(form, instruction.dtype);
@@ -229,6 +225,11 @@ class LoopDescriber {
 };
 
 }  // namespace
+
+int64_t passedBits(Scalar value, DType dtype) {
+  const bool isSingle = computeType(dtype) == DType::Float32;
+  return isSingle ? std::bit_cast<int32_t>(static_cast<float>(value.real())) : value.bits;
+}
 
 Choice chooseTuning(const FusedKernel& kernel, const PlanWriter& writer, int64_t wholeSize) {
   Choice choice = tune(kernel, writer.target, wholeSize);

@@ -6,6 +6,9 @@
 
 namespace frit::cpu {
 
+/// A number as a step passes it to a kernel.
+int64_t passedBits(Scalar value, DType dtype);
+
 /// As `tune`, but the writer may adapt the choice.
 Choice chooseTuning(const FusedKernel& kernel, const PlanWriter& writer, int64_t wholeSize = 0);
 
