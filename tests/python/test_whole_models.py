@@ -35,7 +35,7 @@ def two_threads():
     [
         (1, 72, 3, 1, 1, 1),
         (3, 50, 3, 2, 0, 1),
-        (1, 280, 5, 2, 7, 1),  # its band fits beside the smallest second-level cache
+        (1, 284, 5, 2, 7, 1),  # its band fits beside the smallest second-level cache
         (2, 64, 3, 1, 2, 2),
         (1, 96, 4, 3, 0, 1),
     ],
